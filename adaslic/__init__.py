@@ -1,0 +1,22 @@
+"""Fast, adaptive supervoxels for 2D and 3D medical images."""
+
+from importlib import import_module
+from typing import Any
+
+__version__ = "0.1.0"
+
+# Names load on first use, so that importing the package costs nothing.
+_HOMES = {
+    "InputError": "errors",
+}
+__all__ = list(_HOMES)
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'adaslic' has no attribute {name!r}")
+    return getattr(import_module(f"adaslic.{_HOMES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return [*__all__, "__version__"]

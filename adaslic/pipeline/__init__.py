@@ -1,0 +1,1 @@
+"""Dask: blocks, stages, methods, analysis and cohorts."""

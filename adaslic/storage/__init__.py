@@ -1,0 +1,1 @@
+"""Volumes, file formats, stores and run state. No algorithms."""
