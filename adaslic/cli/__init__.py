@@ -1,0 +1,66 @@
+"""The `adaslic` command. Each subcommand is a module that parses, calls the API and prints."""
+
+import logging
+import sys
+from collections.abc import Sequence
+from importlib import import_module
+
+import typer
+
+from adaslic import __version__
+from adaslic.errors import InputError
+
+COMMANDS: list[str] = []
+BAD_USAGE = 2
+FAILED = 1
+
+
+def _show_version(asked: bool) -> None:
+    if asked:
+        print(__version__)
+        raise typer.Exit
+
+
+def _root(
+    version: bool = typer.Option(False, "--version", callback=_show_version, help="Print the version."),
+) -> None:
+    """Cut 2D and 3D medical images into supervoxels."""
+
+
+def build() -> typer.Typer:
+    app = typer.Typer(add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
+    app.callback()(_root)
+    for name in COMMANDS:
+        app.command()(getattr(import_module(f"adaslic.cli.{name}"), name))
+    return app
+
+
+class _Notes(logging.Handler):
+    """Prints to whatever stderr is now, so that notes appear above a progress bar."""
+
+    def emit(self, record: logging.LogRecord) -> None:
+        print(record.getMessage(), file=sys.stderr)
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    """Run a command and return its exit code. A refusal is one line, with no traceback."""
+    arguments = sys.argv[1:] if arguments is None else arguments
+    log = logging.getLogger("adaslic")
+    notes = _Notes()
+    log.addHandler(notes)
+    log.setLevel(logging.INFO)
+    try:
+        return build()([*map(str, arguments)] or ["--help"], "adaslic", standalone_mode=False) or 0
+    except typer.TyperException as error:
+        return _refuse(error.format_message(), BAD_USAGE)
+    except InputError as error:
+        return _refuse(str(error), BAD_USAGE)
+    except OSError as error:
+        return _refuse(str(error), FAILED)
+    finally:
+        log.removeHandler(notes)
+
+
+def _refuse(message: str, code: int) -> int:
+    print("adaslic:", " ".join(message.split()), file=sys.stderr)
+    return code
