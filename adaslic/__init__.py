@@ -8,6 +8,8 @@ __version__ = "0.1.0"
 # Names load on first use, so that importing the package costs nothing.
 _HOMES = {
     "InputError": "errors",
+    "Volume": "storage.volume",
+    "read": "storage.read",
 }
 __all__ = list(_HOMES)
 

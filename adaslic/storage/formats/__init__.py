@@ -1,0 +1,78 @@
+"""One module per file format. Each has `read(location, choice)`, and some `write(volume, path)`."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from numbers import Integral
+
+import numpy as np
+
+from adaslic.errors import InputError
+
+# Stands in the header of every file that we write. Only such files are ever overwritten.
+MARK = "written by adaslic"
+
+# ITK and DICOM count x to the left and y to the back. The matrix is its own inverse.
+LPS_TO_RAS = np.diag([-1.0, -1.0, 1.0, 1.0])
+
+_UNITS = {
+    1e3: "m meter metre",
+    10: "cm centimeter",
+    1: "mm millimeter millimetre",
+    1e-3: "um µm μm micron microns micrometer micrometre \\u00B5m",
+    1e-6: "nm nanometer",
+    1e-7: "Å angstrom",
+    1e-9: "pm picometer",
+    25.4: "in inch",
+}
+MILLIMETRES = {unit: float(mm) for mm, units in _UNITS.items() for unit in units.split()}
+
+
+@dataclass(frozen=True)
+class Choice:
+    """Which part of a file to read, and how."""
+
+    name: str
+    frame: int | None = None
+    series: int | str | None = None
+    level: int = 0
+    channels: bool = False
+    lazy: bool = False
+
+    def pick_frame(self, count: int, has_channels: bool = False) -> int | None:
+        """The frame to read, or None for all of them as channels."""
+        if self.frame is not None:
+            return self._index("frame", self.frame, count)
+        if count == 1:
+            return 0
+        if has_channels:
+            raise InputError(
+                f"{self.name} has {count} frames, each with channels: pick one with --frame N (frame=N)."
+            )
+        if not self.channels:
+            raise InputError(
+                f"{self.name} has {count} frames: pick one with --frame N (frame=N), "
+                "or use them all with --as-channels (channels=True)."
+            )
+        return None
+
+    def pick_series(self, descriptions: Sequence[str]) -> int:
+        if self.series is None and len(descriptions) > 1:
+            listing = "; ".join(f"{i}: {text}" for i, text in enumerate(descriptions[:20]))
+            raise InputError(
+                f"{self.name} holds {len(descriptions)} series ({listing}): "
+                "pick one with --series N (series=N)."
+            )
+        return self._index("series", self.series or 0, len(descriptions))
+
+    def pick_level(self, count: int) -> int:
+        return self._index("level", self.level, count)
+
+    def _index(self, option: str, value: object, count: int) -> int:
+        if isinstance(value, str) and value.isdecimal():
+            value = int(value)
+        if not isinstance(value, Integral) or not 0 <= int(value) < count:
+            valid = "0" if count == 1 else f"from 0 to {count - 1}"
+            raise InputError(f"{self.name} has no {option} {value}: --{option} must be {valid}.")
+        return int(value)

@@ -1,0 +1,173 @@
+"""NIfTI-1 and -2, and MGZ. nibabel handles the headers; the voxels go through ISA-L, for speed."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+from typing import Any
+
+import nibabel as nib
+import numpy as np
+from isal import igzip
+
+from adaslic.errors import InputError
+from adaslic.storage.formats import LPS_TO_RAS, MARK, MILLIMETRES, Choice
+from adaslic.storage.location import Location
+from adaslic.storage.planes import Planes, ReadPlanes
+from adaslic.storage.stream import slabs
+from adaslic.storage.volume import Volume, swap_axes
+
+_GEOMETRY = ("qform_code", "sform_code", "quatern_b", "quatern_c", "quatern_d", "pixdim", "xyzt_units")
+_GEOMETRY += ("qoffset_x", "qoffset_y", "qoffset_z", "srow_x", "srow_y", "srow_z")
+_BEST_DEFLATE_RATIO = 1032
+
+
+def read(location: Location, choice: Choice) -> Volume:
+    choice.pick_series([""])
+    choice.pick_level(1)
+    with _opened(location) as file:
+        header = _header(file, location)
+    shape = tuple(int(n) for n in header.get_data_shape())
+    if len(shape) < 2 or min(shape) < 1 or math.prod(shape[5:]) > 1:
+        raise InputError(f"{choice.name} is not a 2D or 3D image: its header gives the shape {shape}.")
+    _check_length(location, header.get_data_offset() + math.prod(shape) * header.get_data_dtype().itemsize)
+
+    frames, components = (*shape[3:5], 1, 1)[:2]
+    marked = isinstance(header, nib.Nifti1Header) and header["descrip"].item() == MARK.encode()
+    if marked and choice.frame is None:
+        frames, components = 1, frames
+    frame = choice.pick_frame(frames, components > 1)
+    volumes = range(frames) if frame is None else range(frame, frames * components, frames)
+    voxels = _Voxels(location, header, shape[:3][::-1], volumes)
+    return Volume(**voxels.contents(choice.lazy), **_geometry(header))
+
+
+def _header(file: Any, location: Location) -> Any:
+    if location.path.suffix.lower() in (".mgz", ".mgh"):
+        # nibabel's own route seeks to the footer, which would unpack the whole file.
+        kind: Any = nib.freesurfer.mghformat.MGHHeader
+        return kind(file.read(nib.freesurfer.mghformat.header_dtype.itemsize))
+    block = file.read(nib.Nifti2Header.sizeof_hdr)
+    for kind in (nib.Nifti1Header, nib.Nifti2Header):
+        if kind.may_contain_header(block):
+            return kind(block[: kind.sizeof_hdr])
+    raise InputError(f"{location} does not start with a NIfTI header: it is damaged, or of another format.")
+
+
+def _geometry(header: Any) -> dict[str, Any]:
+    if not isinstance(header, nib.Nifti1Header):
+        return {"affine": swap_axes(header.get_affine()), "unit": "mm"}
+    header["xyzt_units"] &= 7  # without the unit of time
+    header["pixdim"][4:] = 1
+    mm = MILLIMETRES.get(nib.nifti1.unit_codes.label.get(int(header["xyzt_units"]), ""), 1.0)
+    placed = bool(header["qform_code"] or header["sform_code"])
+    # With neither form a file has only a spacing. ITK then takes its axes as LPS.
+    affine = header.get_best_affine() if placed else LPS_TO_RAS @ np.diag([*header["pixdim"][1:4], 1])
+    if len(header.get_data_shape()) == 2 and not affine[:3, 2].any():
+        affine[:3, 2] = np.cross(affine[:3, 0], affine[:3, 1])
+    return {
+        "affine": swap_axes(np.diag([mm, mm, mm, 1]) @ affine),
+        "has_geometry": placed,
+        "unit": "mm",
+        "nifti": {"version": 1 + isinstance(header, nib.Nifti2Header)}
+        | {field: np.nan_to_num(header[field]).tolist() for field in _GEOMETRY},
+    }
+
+
+@contextmanager
+def _opened(location: Location) -> Iterator[Any]:
+    with location.open() as file:
+        yield igzip.open(file) if _is_packed(file) else file
+
+
+def _is_packed(file: Any) -> bool:
+    packed = file.read(2) == b"\x1f\x8b"
+    file.seek(0)
+    return packed
+
+
+def _check_length(location: Location, needed: int) -> None:
+    with location.open() as file:
+        ratio = _BEST_DEFLATE_RATIO if _is_packed(file) else 1
+        if needed > file.seek(0, 2) * ratio:
+            raise InputError(
+                f"{location} is too short for the {needed:,} bytes that its header claims: "
+                "it is truncated or damaged."
+            )
+
+
+class _Voxels(Planes):
+    """Some of a file's volumes, as channels. The colours of an RGB file are channels too."""
+
+    def __init__(self, location: Location, header: Any, grid: tuple[int, ...], volumes: range) -> None:
+        self.location, self.offset, self.raw = location, header.get_data_offset(), header.get_data_dtype()
+        self.colours = (self.raw.names or ("",))[:3]
+        self.grid, self.volumes = grid, volumes
+        slope, intercept = header.get_slope_inter()
+        self.scaling = None if slope is None or (slope, intercept) == (1, 0) else (slope, intercept)
+        if self.raw.names:
+            dtype = np.dtype(np.uint8)
+        elif self.scaling is None or self.raw.kind == "c":
+            dtype = self.raw.newbyteorder("=")
+        else:
+            whole = self.raw.itemsize <= 2 and all(x.is_integer() and abs(x) < 2**14 for x in self.scaling)
+            dtype = np.dtype(np.int32 if whole else np.float64)
+        count = len(volumes) * len(self.colours)
+        super().__init__(str(location), (count, *grid) if count > 1 else grid, dtype, count > 1)
+
+    @contextmanager
+    def opened(self) -> Iterator[ReadPlanes]:
+        depth, plane = math.prod(self.grid[:-2]), math.prod(self.grid[-2:]) * self.raw.itemsize
+
+        def read_planes(channel: int, depths: range) -> np.ndarray:
+            volume, colour = divmod(channel, len(self.colours))
+            file.seek(self.offset + (self.volumes[volume] * depth + depths.start) * plane)
+            data = file.read(len(depths) * plane)
+            if len(data) < len(depths) * plane:
+                raise InputError(f"{self.name} ends before its last voxel: it is truncated.")
+            if (
+                volume == len(self.volumes) - 1
+                and depths[-1] == depth - 1
+                and isinstance(file, igzip.IGzipFile)
+            ):
+                file.seek(0, 2)  # the checksum is tested at the end
+            planes = np.frombuffer(data, self.raw).reshape(-1, *self.grid[-2:])
+            if self.raw.names:
+                return planes[self.colours[colour]]
+            return planes * np.float64(self.scaling[0]) + self.scaling[1] if self.scaling else planes
+
+        with _opened(self.location) as file:
+            yield read_planes
+
+
+def write(volume: Volume, path: Path, dtype: np.dtype) -> None:
+    geometry = dict(volume.nifti or {})
+    wide = geometry.pop("version", 1) == 2 or max(volume.data.shape) >= 2**15
+    header = nib.Nifti2Header() if wide else nib.Nifti1Header()
+    header.set_data_dtype(dtype)
+    size = volume.shape[::-1]
+    header.set_data_shape(size if volume.channel_axis is None else (*(*size, 1)[:3], volume.n_channels))
+    for field, value in geometry.items():
+        header[field] = value
+    if not geometry:
+        _place(header, swap_axes(volume.affine), volume.unit)
+    header["descrip"] = MARK
+    if volume.labels:
+        header.set_intent("label")
+    with ExitStack() as stack:
+        file: Any = stack.enter_context(path.open("wb"))
+        if path.suffix.lower() == ".gz":
+            file = stack.enter_context(igzip.IGzipFile("", "wb", 1, file, mtime=0))
+        header.write_to(file)
+        for _, voxels in slabs(volume):
+            file.write(np.ascontiguousarray(voxels, dtype).data.cast("B"))
+
+
+def _place(header: Any, affine: np.ndarray, unit: str | None) -> None:
+    header.set_sform(affine, "scanner")
+    header.set_qform(affine, "scanner")
+    if not np.allclose(header.get_qform(), affine, atol=1e-3 * header["pixdim"][1:4].min()):
+        header["qform_code"] = 0  # a quaternion cannot hold a shear
+    header.set_xyzt_units(unit)

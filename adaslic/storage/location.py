@@ -1,0 +1,131 @@
+"""A path or URL, and the few things that are done to one."""
+
+from __future__ import annotations
+
+import errno
+import os
+import re
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import IO, Any
+
+from adaslic.errors import InputError
+
+
+@dataclass(frozen=True)
+class Location:
+    """An absolute local path, or an fsspec URL with its options. Local paths never import fsspec."""
+
+    url: str
+    options: Mapping[str, Any] | None = None
+
+    @classmethod
+    def of(cls, path: str | os.PathLike[str], options: Mapping[str, Any] | None = None) -> Location:
+        text = os.fspath(path).removeprefix("file://")
+        if "://" in text:
+            return cls(text.rstrip("/"), options)
+        # Not resolve(): a link's own name says its format.
+        return cls(os.path.abspath(Path(text).expanduser()))  # noqa: PTH100
+
+    def __truediv__(self, name: str) -> Location:
+        return replace(self, url=f"{self.url}/{name}")
+
+    def __str__(self) -> str:
+        """The path for messages, without any password or signed query."""
+        return self.url if self.local else re.sub(r"(?<=://)[^/]*@|\?.*", "", self.url)
+
+    @property
+    def local(self) -> bool:
+        return "://" not in self.url
+
+    @property
+    def path(self) -> Path:
+        return Path(str(self))
+
+    @property
+    def filesystem(self) -> tuple[Any, str]:
+        """The fsspec file system, and the path within it."""
+        import fsspec
+
+        try:
+            return fsspec.url_to_fs(self.url, **(self.options or {}))
+        except (ImportError, ValueError) as error:
+            raise InputError(f"Cannot reach {self}: {one_line(error)}.") from error
+
+    def exists(self) -> bool:
+        if self.local:
+            return self.path.exists()
+        fs, path = self.filesystem
+        fs.invalidate_cache()
+        return fs.exists(path)
+
+    def names(self) -> list[str]:
+        """What a folder holds; a file holds itself."""
+        if not self.exists():
+            return []
+        fs, path = self.filesystem
+        return [entry.rstrip("/").rpartition("/")[2] for entry in fs.ls(path, detail=False)]
+
+    def open(self) -> IO[bytes]:
+        if self.local:
+            return self.path.open("rb")
+        fs, path = self.filesystem
+        return fs.open(path, "rb")
+
+    def remove(self) -> None:
+        if self.exists():
+            fs, path = self.filesystem
+            if self.local:
+                fs.rm(path, recursive=True)  # takes the path literally
+            elif files := fs.find(path):
+                fs.rm(files)
+
+    def copy_to(self, other: Location) -> None:
+        """Copy a folder, within one file system."""
+        (fs, source), (_, target) = self.filesystem, other.filesystem
+        if self.local:
+            import shutil
+
+            shutil.copytree(source, target, copy_function=shutil.copyfile)
+        else:
+            fs.invalidate_cache()
+            files = fs.find(source)
+            fs.copy(files, [target + file.removeprefix(source) for file in files])
+
+    def holds(self, other: Location) -> bool:
+        """Whether `other` is this or lies within it, by whatever links it is reached."""
+        if not (self.local and other.local):
+            return f"{other.url}/".startswith(f"{self.url}/")
+        real = other.path.resolve()
+        return self.exists() and any(p.exists() and p.samefile(self.path) for p in (real, *real.parents))
+
+    def store(self, read_only: bool = False) -> Any:
+        """A Zarr store rooted here."""
+        from zarr.storage import FsspecStore, LocalStore
+
+        if self.local:
+            return LocalStore(self.url, read_only=read_only)
+        _ = self.filesystem  # a missing protocol package gets its message
+        return FsspecStore.from_url(self.url, dict(self.options or {}), read_only=read_only)
+
+
+def one_line(error: BaseException) -> str:
+    """The last line of a library's message, which is where the cause usually stands."""
+    return (str(error).strip().splitlines() or [type(error).__name__])[-1].rstrip(".")[:300]
+
+
+@contextmanager
+def reading(name: object) -> Iterator[None]:
+    """Turn whatever a library raises on a damaged or unreachable file into an InputError that names it."""
+    try:
+        yield
+    except InputError:
+        raise
+    except MemoryError as error:
+        raise InputError(f"Cannot read {name}: it does not fit in memory, or its header is wrong.") from error
+    except Exception as error:
+        if getattr(error, "errno", None) == errno.ENOSPC:
+            raise
+        raise InputError(f"Cannot read {name}: {one_line(error)}.") from error

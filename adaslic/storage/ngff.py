@@ -1,0 +1,150 @@
+"""OME-Zarr metadata: reading 0.1 to 0.5, and writing what a parent image's version calls for."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import zarr
+from zarr.codecs import BloscCodec, ZstdCodec
+
+import adaslic
+from adaslic.errors import InputError
+from adaslic.storage.boxes import ZarrView
+from adaslic.storage.location import Location
+from adaslic.storage.volume import Volume
+
+FORMAT_VERSION = 1
+
+
+def open_node(location: Location, read_only: bool = True) -> Any:
+    """The Zarr array or group here, or None."""
+    if not any((location / name).exists() for name in ("zarr.json", ".zgroup", ".zarray")):
+        return None
+    store, mode = location.store(read_only), "r" if read_only else "r+"
+    try:
+        return zarr.open_array(store, mode=mode)
+    except (zarr.errors.NodeTypeValidationError, FileNotFoundError):
+        return zarr.open_group(store, mode=mode, use_consolidated=False)  # type: ignore[arg-type]
+
+
+def attributes(location: Location) -> dict[str, Any]:
+    node = open_node(location)
+    return {} if node is None else node.attrs.asdict()
+
+
+def ome(attrs: Mapping[str, Any]) -> dict[str, Any]:
+    """OME's keys, which stand at the top before 0.5 and under "ome" from then on."""
+    return {**attrs, **attrs.get("ome", {})}
+
+
+def wrapped(keys: Mapping[str, Any], zarr_format: int) -> dict[str, Any]:
+    return dict(keys) if zarr_format == 2 else {"ome": {"version": "0.5", **keys}}
+
+
+def put_attributes(location: Location, attrs: Mapping[str, Any], zarr_format: Any = 3) -> None:
+    """Make a group, or replace its attributes, in one atomic write of its metadata."""
+    group = open_node(location, read_only=False)
+    if group is None:
+        zarr.create_group(location.store(), zarr_format=zarr_format, attributes=dict(attrs))
+    else:
+        group.attrs.put(dict(attrs))
+
+
+def label_names(root: Location) -> list[str]:
+    return list(ome(attributes(root / "labels")).get("labels", []))
+
+
+def stamp(**fields: Any) -> dict[str, Any]:
+    """Our own attributes, which also mark a group as ours."""
+    return {"adaslic": {"format_version": FORMAT_VERSION, "version": adaslic.__version__, **fields}}
+
+
+def own(attrs: Mapping[str, Any], name: object) -> dict[str, Any]:
+    """Our attributes of a group; empty if it is not ours."""
+    record = attrs.get("adaslic", {})
+    if record.get("format_version", 0) > FORMAT_VERSION:
+        raise InputError(
+            f"{name} has store format {record['format_version']}, and this release of adaslic knows only "
+            f"{FORMAT_VERSION}: upgrade adaslic."
+        )
+    return record
+
+
+def geometry(volume: Volume) -> dict[str, Any]:
+    """What OME-Zarr has no place for, as JSON and as arguments of a Volume."""
+    return {
+        "affine": volume.affine.tolist(),
+        "has_geometry": volume.has_geometry,
+        "unit": volume.unit,
+        "nifti": volume.nifti and dict(volume.nifti),
+    }
+
+
+def create_array(
+    location: Location,
+    shape: Sequence[int],
+    dtype: Any,
+    chunks: Sequence[int],
+    labels: bool,
+    zarr_format: Any = 3,
+    names: Sequence[str] | None = None,
+) -> Any:
+    """An empty array, in place of whatever an unfinished run left there."""
+    location.remove()
+    options: dict[str, Any]
+    if zarr_format == 2:
+        options = {
+            "compressors": {"id": "zstd", "level": 1},
+            "chunk_key_encoding": {"name": "v2", "separator": "/"},
+        }
+    else:
+        codec = ZstdCodec(level=1, checksum=True) if labels else BloscCodec(cname="lz4", shuffle="shuffle")
+        options = {"compressors": codec, "dimension_names": names}
+    return zarr.create_array(
+        location.store(),
+        shape=tuple(shape),
+        dtype=np.dtype(dtype).newbyteorder("="),
+        chunks=tuple(max(1, min(int(c), n)) for c, n in zip(chunks, shape, strict=True)),
+        fill_value=0,
+        zarr_format=zarr_format,
+        **options,
+    )
+
+
+@dataclass(frozen=True)
+class Layout:
+    """A multiscale image: its metadata, its levels' shapes, and how our axes lie in its arrays.
+
+    `axes` and `fixed` are those of a ZarrView of any level.
+    """
+
+    multiscale: Mapping[str, Any]
+    shapes: Sequence[tuple[int, ...]]
+    axes: Sequence[int]
+    fixed: Sequence[int]
+    zarr_format: int = 3
+
+    def with_paths(self, prefix: str) -> dict[str, Any]:
+        """The multiscale metadata, with its levels at PREFIX0, PREFIX1, and so on."""
+        levels = [{**level, "path": f"{prefix}{i}"} for i, level in enumerate(self.multiscale["datasets"])]
+        return {**self.multiscale, "datasets": levels}
+
+    def create_level(self, location: Location, level: int, dtype: Any, chunks: Any, labels: bool) -> ZarrView:
+        """`chunks` is in our axis order."""
+        shape, by_axis = self.shapes[level], dict(zip(self.axes, chunks, strict=True))
+        chunks = [by_axis.get(axis, 1) for axis in range(len(shape))]
+        names = [axis["name"] for axis in self.multiscale["axes"]] if self.zarr_format == 3 else None
+        array = create_array(location, shape, dtype, chunks, labels, self.zarr_format, names)
+        return ZarrView(array, str(location), self.axes, self.fixed)
+
+
+class LevelView(ZarrView):
+    """A level of an OME-Zarr image. It knows the levels from itself down, so labels can be added to match."""
+
+    def __init__(self, root: Location, layout: Layout) -> None:
+        self.root, self.layout = root, layout
+        self.path = layout.multiscale["datasets"][0]["path"]
+        super().__init__(open_node(root / self.path), str(root), layout.axes, layout.fixed)

@@ -1,0 +1,198 @@
+"""Whatever a user brings, as a Volume."""
+
+from __future__ import annotations
+
+import os
+import sys
+import tempfile
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from importlib import import_module
+from typing import Any
+
+import numpy as np
+
+from adaslic.errors import InputError
+from adaslic.storage.boxes import Stacked, ZarrView
+from adaslic.storage.formats import Choice
+from adaslic.storage.location import Location, reading
+from adaslic.storage.volume import PathLike, Volume, checked_spacing
+
+# Suffix → module of adaslic.storage.formats
+READERS = {
+    **dict.fromkeys([".nii", ".nii.gz", ".mgz", ".mgh"], "nifti"),
+    **dict.fromkeys([".nrrd", ".nhdr", ".mha", ".mhd"], "itk"),
+    **dict.fromkeys([".tif", ".tiff"], "tiff"),
+    **dict.fromkeys([".png", ".jpg", ".jpeg", ".bmp"], "picture"),
+    ".dcm": "dicom",
+    ".zarr": "omezarr",
+}
+
+
+def read(
+    path: PathLike,
+    frame: int | None = None,
+    series: int | str | None = None,
+    level: int = 0,
+    channels: bool = False,
+    storage_options: Mapping[str, Any] | None = None,
+    lazy: bool = False,
+) -> Volume:
+    """Read an image and its geometry.
+
+    Parameters
+    ----------
+    path : path or URL
+        NIfTI, MGZ, NRRD, MetaImage, DICOM (a file or a folder), TIFF, PNG, JPEG, a folder of slices,
+        Zarr or OME-Zarr.
+    frame : int, optional
+        Which time point to read, from 0, where there are several.
+    series : int, optional
+        Which image to read, from 0, where a file or folder holds several. The refusal lists them.
+    level : int
+        The pyramid level; 0 is the finest.
+    channels : bool
+        Read all time points, as channels.
+    storage_options : mapping, optional
+        Passed to fsspec for a URL.
+    lazy : bool
+        Leave the voxels of NIfTI, MGZ, TIFF and folders of slices on disk. Zarr is always lazy.
+
+    Examples
+    --------
+    >>> scan = read("knee.nii.gz")  # doctest: +SKIP
+    >>> scan.shape, scan.spacing  # doctest: +SKIP
+    ((143, 256, 256), (0.7, 0.7, 0.7))
+    """
+    location = Location.of(path, storage_options)
+    choice = Choice(str(location), frame, series, level, channels, lazy)
+    if channels and frame is not None:
+        raise InputError("Give --frame or --as-channels, not both.")
+    with reading(location):
+        try:
+            volume = _read(location, choice)
+        except InputError as error:
+            if choice.name in str(error):
+                raise
+            raise InputError(f"{location}: {error}") from error
+    return replace(volume, name=choice.name, sources=(location.url, *volume.sources))
+
+
+def format_of(location: Location) -> str:
+    """The module that reads a file or folder."""
+    folder = location.path.is_dir() if location.local else None
+    by_suffix = next((kind for end, kind in READERS.items() if str(location).lower().endswith(end)), None)
+    if by_suffix and not folder:
+        return by_suffix
+    if by_suffix == "omezarr" or any((location / n).exists() for n in ("zarr.json", ".zgroup", ".zarray")):
+        return "omezarr"
+    from adaslic.storage.formats import slices
+
+    return "slices" if folder and slices.are_in(location.path) else "dicom"
+
+
+def _read(location: Location, choice: Choice) -> Volume:
+    kind = format_of(location)
+    if (location.local or kind != "omezarr") and not location.exists():
+        raise InputError(f"{location} does not exist{'' if location.local else ', or cannot be reached'}.")
+    if location.local or kind in ("nifti", "omezarr"):
+        return import_module(f"adaslic.storage.formats.{kind}").read(location, choice)
+    with tempfile.TemporaryDirectory() as folder:  # the other libraries read only local files
+        fs, path = location.filesystem
+        copy = Location.of(folder) / location.path.name
+        fs.get(path, copy.url, recursive=True)
+        return _read(copy, replace(choice, lazy=False))
+
+
+def as_volume(
+    image: Any,
+    spacing: Sequence[float] | float | None = None,
+    channel_axis: int | None = None,
+    storage_options: Mapping[str, Any] | None = None,
+    lazy: bool = False,
+) -> Volume:
+    """Make a Volume of a NumPy, Dask or Zarr array, a Volume, a path or URL, or a list of them.
+
+    A list gives channels, on the grid of its first entry. A NumPy array is neither copied nor changed, so
+    it keeps its memory order and byte order. `spacing` replaces a file's for the algorithms, while saved
+    results keep the file's geometry. `lazy` and `storage_options` go to `read`.
+
+    Examples
+    --------
+    >>> as_volume(np.zeros((5, 6, 3)), channel_axis=-1).data.shape
+    (3, 5, 6)
+    """
+    if isinstance(image, list | tuple):
+        volume = _stack([as_volume(part, None, channel_axis, storage_options, lazy) for part in image])
+    elif isinstance(image, str | os.PathLike):
+        volume = _with_channels(read(image, storage_options=storage_options, lazy=lazy), channel_axis)
+    elif isinstance(image, Volume):
+        volume = _with_channels(image, channel_axis)
+    else:
+        volume = _from_array(image, channel_axis)
+    if spacing is None:
+        return volume
+    sides = checked_spacing(spacing, len(volume.shape))
+    if volume.has_geometry or volume.unit:
+        return replace(volume, spacing=sides)
+    # There is no geometry to keep, so the spacing becomes it.
+    stretch = np.ones(4)
+    stretch[3 - len(sides) : 3] = np.divide(sides, volume.voxel_size)
+    return replace(volume, spacing=sides, affine=volume.affine * stretch)
+
+
+def _is_instance(value: Any, module: str, name: str) -> bool:
+    return module in sys.modules and isinstance(value, getattr(sys.modules[module], name))
+
+
+def _from_array(array: Any, channel_axis: int | None) -> Volume:
+    if not hasattr(array, "__array__"):
+        raise InputError(
+            f"An image is an array, a Volume, a path or a list of them; got {type(array).__name__}."
+        )
+    is_zarr = _is_instance(array, "zarr", "Array")
+    if _is_instance(array, "numpy.ma", "MaskedArray"):
+        array = np.where(array.mask, np.float32("nan"), array.data)
+    elif not is_zarr and not _is_instance(array, "dask.array", "Array"):
+        array = np.asarray(array)
+    axes = list(range(array.ndim))
+    if channel_axis is not None:
+        if not isinstance(channel_axis, int | np.integer) or not -array.ndim <= channel_axis < array.ndim:
+            raise InputError(
+                f"channel_axis={channel_axis} is not an axis of an array of shape {array.shape}."
+            )
+        axes.insert(0, axes.pop(channel_axis))
+        channel_axis = 0
+    if not is_zarr:
+        return Volume(array if channel_axis is None else array.transpose(axes), channel_axis=channel_axis)
+    view = ZarrView(array, str(array.store_path), axes)
+    source = (Location.of(view.name).url,) if "memory://" not in view.name else ()
+    return replace(Volume(view, channel_axis=channel_axis, sources=source), data=view.to_dask(), stored=view)
+
+
+def _with_channels(volume: Volume, channel_axis: int | None) -> Volume:
+    """A Volume knows its channels, unless it is a bare array that was read from a file."""
+    if channel_axis is None or (channel_axis == 0 and volume.channel_axis == 0):
+        return volume
+    if volume.has_geometry or volume.unit or volume.channel_axis is not None:
+        raise InputError(f"{volume.name or 'The Volume'} has its own axes: leave out channel_axis.")
+    return replace(_from_array(volume.data, channel_axis), name=volume.name, sources=volume.sources)
+
+
+def _stack(parts: list[Volume]) -> Volume:
+    from adaslic.storage.resample import onto
+
+    if not parts:
+        raise InputError("The list of channels is empty.")
+    first = parts[0]
+    if len(parts) == 1:
+        return first
+    parts = [onto(part, first, labels=False) for part in parts]
+    stored = None
+    if all(part.stored is not None for part in parts):
+        stored = Stacked([part.stored for part in parts], len(first.shape))
+        data = stored.to_dask()
+    else:  # NumPy hands this to Dask if any part is lazy
+        data = np.concatenate([part.data[None] if part.channel_axis is None else part.data for part in parts])
+    sources = tuple(source for part in parts for source in part.sources)
+    return replace(first.with_data(data, 0), name=first.name, sources=sources, stored=stored)

@@ -1,0 +1,143 @@
+"""A mask, channel or truth on another volume's grid."""
+
+from __future__ import annotations
+
+import itertools
+import logging
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from adaslic.errors import InputError
+from adaslic.storage.boxes import Box, BoxReader
+from adaslic.storage.read import as_volume
+from adaslic.storage.volume import Volume
+
+log = logging.getLogger("adaslic")
+
+_TOLERANCE = 0.01  # voxels; headers round their geometry
+_EAGER_VOXELS = 1 << 28
+
+
+def onto(volume_like: Any, target: Volume, labels: bool) -> Volume:
+    """Put an image on the grid of `target`, through the two affines if the grids differ.
+
+    Labels take the nearest voxel and are 0 outside their own grid. Images are interpolated linearly and are
+    NaN outside. Flips and permutations are exact. The result is lazy if either volume is.
+
+    Examples
+    --------
+    >>> fine = Volume(np.zeros((2, 4)), affine=np.eye(4))
+    >>> coarse = Volume(np.array([[1, 2], [3, 4]]), affine=np.diag([1, 1, 3, 1]))
+    >>> onto(coarse, fine, labels=True).data.tolist()
+    [[1, 1, 2, 2], [3, 3, 4, 4]]
+    """
+    volume = as_volume(volume_like)
+    name, other = volume.name or "An array", target.name or "the image"
+    placed = volume.has_geometry and target.has_geometry
+    if volume.shape == target.shape and not placed:
+        return volume
+    if not placed or len(volume.shape) != len(target.shape):
+        raise InputError(
+            f"{name} has shape {volume.shape} but {other} has {target.shape}, and there is no geometry "
+            "to align them by: give both on one grid."
+        )
+    mapping = _Mapping.between(volume, target, labels)
+    if volume.shape == target.shape and mapping.is_identity:
+        return volume
+    low, high = mapping.reach([slice(0, n) for n in target.shape])
+    if (high < -0.5).any() or (low > np.subtract(volume.shape, 0.5)).any():
+        raise InputError(f"{name} and {other} do not overlap in space: register them first.")
+    log.info("%s lies on another grid than %s, and was resampled onto it through the affines.", name, other)
+
+    in_memory = isinstance(volume.data, np.ndarray)
+    stored = None
+    if in_memory or volume.stored is not None:
+        source = volume.data if in_memory else volume.stored
+        reader = _Resampled(source, mapping, target.shape)
+        if in_memory and (isinstance(target.data, np.ndarray) or np.prod(target.shape) < _EAGER_VOXELS):
+            data = reader[...]
+        else:
+            data, stored = reader.to_dask(), reader
+    else:
+        from dask_image.ndinterp import affine_transform
+
+        transform = partial(affine_transform, output_chunks=_chunks(len(target.shape), 4))
+        data = mapping.apply(transform, volume.data, mapping.offset, target.shape)
+    moved = target.with_data(data, volume.channel_axis, labels)
+    return replace(moved, name=volume.name, sources=volume.sources, stored=stored)
+
+
+def _chunks(ndim: int, times: int = 1) -> tuple[int, ...]:
+    return (times * (64 if ndim == 3 else 512),) * ndim
+
+
+@dataclass(frozen=True)
+class _Mapping:
+    """Takes the target's voxel indices to the source's."""
+
+    matrix: np.ndarray
+    offset: np.ndarray
+    order: int
+    fill: float
+    dtype: np.dtype
+
+    @classmethod
+    def between(cls, volume: Volume, target: Volume, labels: bool) -> _Mapping:
+        skip = 3 - len(target.shape)
+        exact = (np.linalg.inv(volume.affine) @ target.affine)[skip:3, skip:]
+        whole = np.round(exact)
+        aligned = (abs(exact - whole) @ [*target.shape, 1] < _TOLERANCE).all()
+        # Multiples of 2⁻³⁰ add up without rounding, so the answer is the same for any blocks.
+        both = whole if aligned else np.round(exact * 2**30) / 2**30
+        dtype = np.dtype(volume.data.dtype).newbyteorder("=")
+        floating = np.result_type(dtype, np.float32)
+        mapping = cls(both[:, :-1], both[:, -1], 0, 0, floating if dtype == np.float16 else dtype)
+        low, high = mapping.reach([slice(0, n) for n in target.shape])
+        if labels or (aligned and (low >= 0).all() and (high < volume.shape).all()):
+            return mapping
+        return replace(mapping, order=int(not aligned), fill=np.nan, dtype=floating)
+
+    @property
+    def is_identity(self) -> bool:
+        return np.array_equal(self.matrix, np.eye(len(self.offset))) and not self.offset.any()
+
+    def reach(self, box: Any) -> tuple[np.ndarray, np.ndarray]:
+        """The least and greatest source coordinates of a box's voxels."""
+        corners = np.array(list(itertools.product(*((part.start, part.stop - 1) for part in box))))
+        corners = corners @ self.matrix.T + self.offset
+        return corners.min(0), corners.max(0)
+
+    def apply(self, transform: Callable[..., Any], data: Any, offset: np.ndarray, shape: Any) -> Any:
+        """Resample with SciPy's `affine_transform` or dask-image's."""
+        if data.ndim > len(shape):
+            return np.stack([self.apply(transform, channel, offset, shape) for channel in data])
+        move = partial(transform, matrix=self.matrix, offset=offset, output_shape=tuple(shape))
+        data = data.astype(self.dtype)
+        if self.order == 0:
+            return move(data, order=0, mode="grid-constant", cval=self.fill)
+        inside = move(np.ones_like(data, np.uint8), order=0, mode="grid-constant")
+        return np.where(inside, move(data, order=1, mode="nearest"), self.dtype.type(self.fill))
+
+
+class _Resampled(BoxReader):
+    def __init__(self, source: Any, mapping: _Mapping, grid: tuple[int, ...]) -> None:
+        self.source, self.mapping, self.dtype = source, mapping, mapping.dtype
+        self.shape = (*source.shape[: -len(grid)], *grid)
+        self.chunks = (1, *_chunks(len(grid)))[-len(self.shape) :]
+
+    def read(self, box: Box) -> np.ndarray:
+        from scipy.ndimage import affine_transform
+
+        ndim = len(self.mapping.offset)
+        channels, box = box[:-ndim], box[-ndim:]
+        last = np.subtract(self.source.shape[-ndim:], 1)
+        low, high = self.mapping.reach(box)
+        low, high = (np.clip(np.floor(x), 0, last).astype(int) for x in (low - 1, high + 2))
+        data = self.source[(*channels, *map(slice, low.tolist(), (high + 1).tolist()))]
+        offset = self.mapping.offset + self.mapping.matrix @ [part.start for part in box] - low
+        moved = self.mapping.apply(affine_transform, data, offset, [part.stop - part.start for part in box])
+        return moved[(..., *(slice(None, None, part.step) for part in box))]
