@@ -8,6 +8,14 @@ __version__ = "0.1.0"
 # Names load on first use, so that importing the package costs nothing.
 _HOMES = {
     "InputError": "errors",
+    "segment": "pipeline.segment",
+    "open": "pipeline.result",
+    "Result": "pipeline.result",
+    "Compute": "pipeline.compute",
+    "AdaSLIC": "pipeline.settings",
+    "Canny": "pipeline.settings",
+    "Diffusion": "pipeline.settings",
+    "SLIC": "pipeline.settings",
     "Volume": "storage.volume",
     "read": "storage.read",
 }

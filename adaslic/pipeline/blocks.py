@@ -1,0 +1,110 @@
+"""Boxes of voxels, and the grid of blocks that a stage has one task for."""
+
+import itertools
+import math
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from adaslic.ops.space import MAX_STRIDE, Triple, triple
+
+NONE: Triple = (0, 0, 0)
+EVERY: Triple = (1, 1, 1)
+_SMALLEST_SHARE = 2**16  # voxels; less work than this does not repay a task
+_LARGEST_SHARE = 2**22
+
+
+class Box(NamedTuple):
+    start: Triple
+    stop: Triple
+
+    @property
+    def shape(self) -> Triple:
+        return triple([stop - start for start, stop in zip(*self, strict=True)])
+
+    @property
+    def slices(self) -> tuple[slice, ...]:
+        return tuple(map(slice, *self))
+
+    def grow(self, before: Triple, after: Triple | None = None) -> "Box":
+        return Box(_add(self.start, before, -1), _add(self.stop, before if after is None else after))
+
+    def shift(self, offset: Triple, sign: int = 1) -> "Box":
+        return Box(_add(self.start, offset, sign), _add(self.stop, offset, sign))
+
+    def meet(self, other: "Box") -> "Box":
+        """The intersection, which may have no voxels."""
+        start = triple([*map(max, self.start, other.start)])
+        return Box(start, triple([*map(max, start, map(min, self.stop, other.stop))]))
+
+    def clip(self, shape: Triple) -> "Box":
+        return self.meet(Box(NONE, shape))
+
+    def within(self, outer: "Box") -> tuple[Any, ...]:
+        """The index of this box in an array that holds `outer`."""
+        return (..., *self.shift(outer.start, -1).slices)
+
+    def sampled(self, stride: Triple) -> "Box":
+        """This box's voxels on the lattice of multiples of `stride`, as a box of that lattice."""
+        return Box(*(triple([-(-n // step) for n, step in zip(end, stride, strict=True)]) for end in self))
+
+
+def _add(a: Triple, b: Triple, sign: int = 1) -> Triple:
+    return a[0] + sign * b[0], a[1] + sign * b[1], a[2] + sign * b[2]
+
+
+@dataclass(frozen=True)
+class Grid:
+    """A volume cut into blocks, listed in C order."""
+
+    shape: Triple
+    block: Triple
+
+    @cached_property
+    def counts(self) -> Triple:
+        return Box(NONE, self.shape).sampled(self.block).stop
+
+    @cached_property
+    def boxes(self) -> list[Box]:
+        return [self.box(number) for number in range(math.prod(self.counts))]
+
+    def box(self, number: int) -> Box:
+        row, x = divmod(number, self.counts[2])
+        z, y = divmod(row, self.counts[1])
+        start = z * self.block[0], y * self.block[1], x * self.block[2]
+        return Box(start, _add(start, self.block)).clip(self.shape)
+
+    def touching(self, box: Box) -> list[int]:
+        """The numbers of the blocks that share voxels with a box."""
+        box = box.clip(self.shape)
+        if 0 in box.shape:
+            return []
+        first = np.floor_divide(box.start, self.block)
+        spans = itertools.product(*map(range, first, box.sampled(self.block).stop))
+        return [(z * self.counts[1] + y) * self.counts[2] + x for z, y, x in spans]
+
+    def holding(self, positions: np.ndarray) -> list[np.ndarray]:
+        """For each block, the rows of an (n, 3) table of voxels that lie in it."""
+        numbers = np.ravel_multi_index(tuple((positions // self.block).T), self.counts)
+        order = np.argsort(numbers, kind="stable")
+        return np.split(order, np.searchsorted(numbers[order], np.arange(1, len(self.boxes))))
+
+
+def whole_strides(block: Triple) -> Triple:
+    """Round a block up, so that every block begins on a sample of any subsampled lattice."""
+    return triple([-(-side // MAX_STRIDE) * MAX_STRIDE for side in block])
+
+
+def shares(shape: Triple, threads: int) -> Triple:
+    """A block shape for an array in memory: two blocks per thread, of whole rows and if possible planes.
+
+    Blocks of whole planes are contiguous, so tasks use them without a copy.
+    """
+    voxels = math.prod(shape)
+    wanted = min(2 * threads, voxels // _SMALLEST_SHARE) if threads > 1 else 1
+    wanted = max(wanted, -(-voxels // _LARGEST_SHARE))
+    wanted = wanted if wanted <= threads else -(-wanted // threads) * threads
+    slabs = max(n for n in range(1, wanted + 1) if wanted % n == 0 and (n == 1 or shape[0] >= 32 * n))
+    return whole_strides((-(-shape[0] // slabs), -(-shape[1] // (wanted // slabs)), shape[2]))

@@ -1,0 +1,24 @@
+"""Checks of the numbers that users give."""
+
+import math
+from numbers import Integral, Real
+from typing import Any
+
+from adaslic.errors import InputError
+
+
+def check_count(name: str, value: Any, least: int = 1, most: int = 2**53, optional: bool = False) -> None:
+    if value is None and optional:
+        return
+    if isinstance(value, bool) or not isinstance(value, Integral) or int(value) < least:
+        raise InputError(f"{name} must be a whole number, {least} or more; got {value!r}.")
+    if int(value) > most:
+        raise InputError(f"{name} can be {most} at most; got {value}.")
+
+
+def check_positive(name: str, value: Any, optional: bool = False, or_zero: bool = False) -> None:
+    if value is None and optional:
+        return
+    number = not isinstance(value, bool) and isinstance(value, Real) and math.isfinite(value)
+    if not number or not (value > 0 or (or_zero and value == 0)):
+        raise InputError(f"{name} must be {'0 or ' * or_zero}a positive number; got {value!r}.")

@@ -1,0 +1,150 @@
+"""A checked request to segment one image, and the running of it in memory or through a store."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict, dataclass, replace
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from adaslic.errors import InputError
+from adaslic.pipeline.checks import check_count, check_positive
+from adaslic.pipeline.fields import field_of
+from adaslic.pipeline.goal import goal_for
+from adaslic.pipeline.methods import METHODS
+from adaslic.pipeline.outcome import Outcome, tables_of, write_labels, write_stages
+from adaslic.pipeline.result import Result
+from adaslic.pipeline.run import Run
+from adaslic.pipeline.settings import Settings
+from adaslic.pipeline.stages.survey import Mask, Scan, survey
+from adaslic.storage.volume import Volume
+
+if TYPE_CHECKING:
+    from adaslic.storage.store import ResultStore
+
+
+@dataclass(frozen=True)
+class Request:
+    """Everything but the voxels that decides the labels."""
+
+    method: Settings
+    n_segments: int | None = None
+    size: float | None = None
+    min_size: float | None = None
+    mask_label: Sequence[int] | None = None
+    window: Sequence[float] | None = None
+    seed: int = 0
+    per_slice: bool | int = False
+    keep_stages: bool = False
+
+    def __post_init__(self) -> None:
+        check_count("n_segments", self.n_segments, most=2**32 - 3, optional=True)
+        check_positive("size", self.size, optional=True)
+        check_positive("min_size", self.min_size, optional=True, or_zero=True)
+        check_count("seed", self.seed, least=0)
+        sizes = {"n_segments": self.n_segments, "size": self.size, "r_min": self.r_min, "seeds": self.seeds}
+        given = [name for name, value in sizes.items() if value is not None]
+        if len(given) > 1 and given != ["size", "seeds"]:
+            raise InputError(f"{' and '.join(given)} each set the number of supervoxels: give only one.")
+        if self.size and self.min_size and self.min_size > self.size:
+            raise InputError(
+                f"min_size={self.min_size} is above size={self.size}. Both are sides, not volumes."
+            )
+        for label in self.mask_label or ():
+            check_count("mask_label", label, least=-(2**53))
+        if self.window is not None and not _is_range(self.window):
+            raise InputError(f"window must be two numbers, (low, high); got {self.window!r}.")
+
+    @property
+    def r_min(self) -> float | None:
+        return getattr(self.method, "r_min", None)
+
+    @property
+    def seeds(self) -> Any:
+        return getattr(self.method, "seeds", None)
+
+    def describe(self) -> dict[str, Any]:
+        settings = asdict(self)
+        return {"method": self.method.name, **settings.pop("method"), **settings}
+
+
+def _is_range(window: Any) -> bool:
+    ends = np.array(window, object)
+    numbers = ends.shape == (2,) and all(isinstance(end, int | float | np.number) for end in ends)
+    return numbers and -np.inf < ends[0] < ends[1] < np.inf
+
+
+@dataclass(frozen=True)
+class Job:
+    request: Request
+    image: Volume
+    mask: Volume | None
+
+    def __post_init__(self) -> None:
+        if self.mask is None and self.request.mask_label is not None:
+            raise InputError("mask_label picks labels from a mask, and there is none: give mask too.")
+        if self.mask is not None and self.mask.n_channels > 1:
+            raise InputError(f"The mask has {self.mask.n_channels} channels; it must have one.")
+        if not isinstance(self.request.per_slice, bool):
+            ndim = len(self.image.shape)
+            check_count("per_slice", self.request.per_slice, least=-ndim, most=ndim - 1)
+        seeds = np.array(self.request.seeds or [[0] * len(self.image.shape)])
+        if seeds.shape[1] != len(self.image.shape) or ((seeds < 0) | (seeds >= self.image.shape)).any():
+            raise InputError(f"seeds must be indices of voxels in an image of shape {self.image.shape}.")
+
+    @property
+    def slice_axis(self) -> int | None:
+        axis = self.request.per_slice
+        if axis is False or len(self.image.shape) == 2:
+            return None
+        if axis is True:
+            return 0 if 1 in self.image.shape[:1] else int(np.argmax(np.round(self.image.spacing, 4)))
+        return int(axis) % 3
+
+    def in_memory(self, run: Run) -> Result:
+        image = self.image
+        scan, outcome = self._segment(run, run.reachable(image, "image"))
+        labels = np.zeros(image.shape, np.uint32)
+        write_labels(run, outcome.labelling, scan.crop, field_of(labels, image.shape))
+        stages = write_stages(run, outcome, scan.crop, image, lambda name, *array: np.zeros(*array))
+        if not isinstance(image.data, np.ndarray):
+            import dask.array as da
+
+            labels = da.from_array(labels, name=False)
+        volume, tables = image.with_data(labels, labels=True), tables_of(outcome, scan, image)
+        return Result(volume, image, outcome.labelling.count, self._settings(outcome), stages, tables)
+
+    def through(self, run: Run, store: "ResultStore") -> None:
+        image, voxels = self.image, run.reachable(self.image, "image")
+        scan, outcome = self._segment(run, voxels)
+        chunks = run.chunks(field_of(None, image.shape).shape)[-len(image.shape) :]
+        write_labels(run, outcome.labelling, scan.crop, field_of(store.create_labels(chunks), image.shape))
+
+        def create(name: str, shape: tuple[int, ...], dtype: Any) -> Any:
+            return store.create_extra(name, shape, dtype, (*shape[: -len(chunks)], *chunks))
+
+        write_stages(run, outcome, scan.crop, image, create)
+        for name, table in tables_of(outcome, scan, image).items():
+            store.put_table(name, table)
+        if voxels is not image.stored and voxels is not image.data:  # it was copied to scratch
+            import dask.array as da
+
+            image = replace(image, data=da.from_zarr(voxels), planes=None)
+        run.report("publish", 0, 1)
+        attributes = {"n_segments": outcome.labelling.count, "settings": self._settings(outcome)}
+        store.publish(attributes, run.scheduler.compute, image)
+
+    def _segment(self, run: Run, voxels: Any) -> tuple[Scan, Outcome]:
+        image, request, mask = self.image, self.request, None
+        if self.mask is not None:
+            mask = Mask(field_of(run.reachable(self.mask, "mask"), image.shape), request.mask_label)
+        raw = field_of(voxels, image.shape, image.n_channels)
+        spacing = (image.spacing[0], *image.spacing)[-3:]
+        scan = survey(run, raw, spacing, mask, self.slice_axis, request.window)
+        size = request.size or request.r_min
+        count = len(request.seeds) if request.seeds and not size else request.n_segments
+        goal = goal_for(scan.space, scan.voxels, count, size, request.min_size)
+        goal = goal._replace(seed=int(request.seed), keep_stages=request.keep_stages)
+        return scan, METHODS[type(request.method)](run, scan, goal, request.method)
+
+    def _settings(self, outcome: Outcome) -> Mapping[str, Any]:
+        return {**self.request.describe(), "spacing": self.image.spacing, "found": dict(outcome.found)}

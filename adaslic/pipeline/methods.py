@@ -1,0 +1,101 @@
+"""The methods, each as a list of stages."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import fields, is_dataclass, replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from adaslic.errors import InputError
+from adaslic.ops.darts import radii
+from adaslic.ops.scale import intensities
+from adaslic.pipeline.blocks import EVERY
+from adaslic.pipeline.fields import Converted, Readable
+from adaslic.pipeline.goal import Goal
+from adaslic.pipeline.outcome import Outcome
+from adaslic.pipeline.run import Run
+from adaslic.pipeline.settings import SLIC, AdaSLIC, Clustering, Settings
+from adaslic.pipeline.stages.cluster import Samples, iterate, nearest, subsample, weights_for
+from adaslic.pipeline.stages.distance import distance_for, distance_to
+from adaslic.pipeline.stages.edges import diffuse_and_thin, hysteresis
+from adaslic.pipeline.stages.pieces import Labeller
+from adaslic.pipeline.stages.relabel import relabel
+from adaslic.pipeline.stages.sample import find_disks
+from adaslic.pipeline.stages.seeds import given_seeds, grid_seeds, seeds_at
+from adaslic.pipeline.stages.survey import Scan, store_scaled
+
+# How far the count may be from n_segments.
+_SLIC_SLACK = 0.09
+_ADASLIC_SLACK = 0.025
+
+
+def slic(run: Run, scan: Scan, goal: Goal, settings: SLIC) -> Outcome:
+    image = store_scaled(run, scan)
+    if settings.seeds is None:
+        centres = grid_seeds(run, image, scan, goal.side)
+    else:
+        centres = given_seeds(run, image, scan, settings.seeds, goal.side)
+    labellers = cluster(run, image, scan, centres, goal.side, settings)
+    labelling = relabel(run, image, scan, labellers, goal, goal.side, _SLIC_SLACK)
+    return Outcome(labelling, seeds=centres[:, :4] if goal.keep_stages else None)
+
+
+def adaslic(run: Run, scan: Scan, goal: Goal, settings: AdaSLIC) -> Outcome:
+    smooth, ridges = diffuse_and_thin(run, scan, settings.diffusion, settings.canny)
+    edges = hysteresis(run, ridges, scan.space, settings.canny)
+    del ridges
+    distance = distance_for(run, edges, smooth, scan, goal, settings)
+    disks = find_disks(run, distance, scan.space, goal, settings)
+    stages: dict[str, Readable] = {}
+    if goal.keep_stages:
+        full = distance_to(run, edges, scan.space, distance.cap, image=smooth).field
+        stages = {
+            "filtered": Converted(smooth, intensities),
+            "edges": edges,
+            "distance": Converted(full, partial(np.multiply, scan.space.unit)),
+            "radii": Converted(
+                Converted(full, partial(radii, rule=disks.rule)), partial(np.multiply, scan.space.unit)
+            ),
+        }
+    del edges, distance
+
+    r_min = disks.rule.r_min
+    centres = seeds_at(run, smooth, scan, disks.positions, np.maximum(np.floor(disks.radii), r_min))
+    labellers = cluster(run, smooth, scan, centres, disks.side, settings)
+    labelling = relabel(run, smooth, scan, labellers, goal, r_min, _ADASLIC_SLACK)
+    seeds = np.column_stack([disks.positions, disks.radii]) if goal.keep_stages else None
+    return Outcome(labelling, stages, seeds, found={"r_min": r_min * scan.space.unit})
+
+
+def cluster(
+    run: Run, image: Readable, scan: Scan, centres: np.ndarray, side: float, settings: Clustering
+) -> list[Labeller]:
+    weights = weights_for(settings.compactness, scan.channels)
+    samples = subsample(run, image, scan, side) if settings.subsample else Samples(image, EVERY)
+    centres = iterate(run, samples, scan.space, centres, weights, settings.iterations)
+    return [*nearest(run, scan.space, centres, weights)]
+
+
+METHODS: dict[type[Settings], Callable[[Run, Scan, Goal, Any], Outcome]] = {AdaSLIC: adaslic, SLIC: slic}
+DEFAULT = "adaslic"
+
+
+def settings_for(method: str | Settings, changes: Mapping[str, Any]) -> Settings:
+    """A method's settings, from its name or from an object, with changes such as {"canny.sigma": 2}."""
+    by_name = {kind.name: kind for kind in METHODS}
+    if isinstance(method, str) and method.lower() in by_name:
+        method = by_name[method.lower()]()
+    if not isinstance(method, Settings):
+        raise InputError(f"method must be one of {', '.join(by_name)}, or a settings object; got {method!r}.")
+    for name, value in changes.items():
+        method = _changed(method, name, value)
+    return method
+
+
+def _changed(settings: Any, path: str, value: Any) -> Any:
+    name, _, rest = path.partition(".")
+    known = [field.name for field in fields(settings)]
+    if name not in known or (rest and not is_dataclass(getattr(settings, name))):
+        raise InputError(f"{type(settings).__name__} has no setting {path!r}; it has {', '.join(known)}.")
+    return replace(settings, **{name: _changed(getattr(settings, name), rest, value) if rest else value})

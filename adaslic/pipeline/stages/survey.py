@@ -1,0 +1,195 @@
+"""The door: crop to the mask, find each channel's range, and present the image in fixed point."""
+
+import logging
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from adaslic.errors import InputError
+from adaslic.ops.scale import robust_range, scale
+from adaslic.ops.space import Space, Triple, triple
+from adaslic.pipeline.blocks import NONE, Box
+from adaslic.pipeline.fields import Field, Readable
+from adaslic.pipeline.run import Run
+
+_SAMPLES = 2**15
+
+
+@dataclass(frozen=True, eq=False)
+class Mask:
+    """A view that is True where a field is neither 0 nor NaN, or else where it holds one of `labels`."""
+
+    field: Readable
+    labels: Sequence[int] | None = None
+    crop: Box | None = None
+
+    @property
+    def shape(self) -> Triple:
+        return self.crop.shape if self.crop else self.field.shape
+
+    def read(self, box: Box) -> np.ndarray:
+        values = self.field.read(box.shift(self.crop.start) if self.crop else box)
+        if self.labels is not None:
+            return np.isin(values, self.labels)
+        return abs(values) > 0 if values.dtype.kind == "f" else values.astype(bool, copy=False)
+
+
+@dataclass(frozen=True, eq=False)
+class Scaled:
+    """A view of the image as (channel, z, y, x) fixed-point intensities, with 0 where it is not valid."""
+
+    raw: Field
+    mask: Mask | None
+    ranges: np.ndarray  # (low, high) for each channel
+    finite: bool
+
+    @property
+    def shape(self) -> Triple:
+        return self.raw.shape
+
+    def fill(self, box: Box, out: np.ndarray) -> None:
+        raw = self.raw.read(box)
+        scale(raw, self.ranges, _valid(raw, self.mask, box, self.finite), out)
+
+    def read(self, box: Box) -> np.ndarray:
+        inside = box.clip(self.shape)
+        self.fill(inside, out := np.empty((len(self.ranges), *inside.shape), np.uint16))
+        return out if inside == box else Field(out, inside.shape, len(out)).read(box.shift(inside.start, -1))
+
+
+class Scan(NamedTuple):
+    """The image as methods see it: cropped, scaled and measured."""
+
+    image: Scaled
+    space: Space
+    crop: Box  # where it lies in the source
+    voxels: int  # that are valid
+    noise: float  # the standard deviation of a step between neighbours, robustly and on the 0..255 scale
+
+    @property
+    def channels(self) -> int:
+        return len(self.image.ranges)
+
+    @property
+    def masked(self) -> bool:
+        return self.voxels < math.prod(self.space.shape)
+
+
+class _Survey(NamedTuple):
+    valid: int
+    not_finite: int
+    samples: np.ndarray  # (channel, sample)
+    steps: np.ndarray  # (channel, sample), from samples to their next voxel
+
+
+def survey(
+    run: Run,
+    raw: Field,
+    spacing: Sequence[float],
+    mask: Mask | None = None,
+    slice_axis: int | None = None,
+    window: Sequence[float] | None = None,
+) -> Scan:
+    crop = Box(NONE, raw.shape)
+    if mask is not None:
+        crop = _bounding_box(run, mask)
+        raw, mask = raw.crop(crop), Mask(mask.field, mask.labels, crop)
+    space = Space.of(crop.shape, spacing, slice_axis)
+    boxes = run.grid(crop.shape).boxes
+    finest = max(range(3), key=lambda axis: (-space.spacing[axis], axis))
+    parts = run.map("survey", partial(_survey, raw, mask, _lattice(crop.shape), finest), boxes)
+    voxels, not_finite = sum(part.valid for part in parts), sum(part.not_finite for part in parts)
+    if not voxels:
+        raise InputError("The image has no finite voxel" + " inside the mask" * (mask is not None) + ".")
+    if not_finite:
+        logging.getLogger("adaslic").warning("%d voxels are NaN or infinite, and get label 0.", not_finite)
+
+    samples = np.concatenate([part.samples for part in parts], axis=1)
+    ranges = np.array([window or robust_range(channel) for channel in samples], float)
+    if (collapsed := ranges[:, 0] == ranges[:, 1]).any():  # the samples missed whatever the image holds
+        extremes = np.array(run.map("extremes", partial(_extremes, raw, mask), boxes))
+        ranges[collapsed] = np.stack([extremes[:, 0].min(axis=0), extremes[:, 1].max(axis=0)], 1)[collapsed]
+    spans = np.diff(ranges)
+    steps = np.concatenate([part.steps for part in parts], axis=1) / np.where(spans > 0, spans, 1) * 255
+    steps = steps[steps > 0]  # padding says nothing about noise
+    noise = 1.4826 * float(np.partition(steps, steps.size // 2)[steps.size // 2]) if steps.size else 0.0
+    return Scan(Scaled(raw, mask, ranges, not not_finite), space, crop, voxels, round(noise, 3))
+
+
+def store_scaled(run: Run, scan: Scan) -> Field:
+    """The scaled image as a field, for methods that read it more than once."""
+    out = run.field("scaled", scan.space.shape, np.uint16, scan.channels)
+    run.map("scale", partial(_scale, scan.image, out), run.grid(out.shape).boxes)
+    return out
+
+
+def _scale(image: Scaled, out: Field, box: Box) -> None:
+    with out.writing(box) as block:
+        image.fill(box, block)
+
+
+def _valid(raw: np.ndarray, mask: Mask | None, box: Box, finite: bool) -> np.ndarray | None:
+    """None if every voxel is."""
+    valid = None if mask is None else mask.read(box)
+    if finite or raw.dtype.kind != "f":
+        return valid
+    for channel in raw:
+        valid = np.isfinite(channel) if valid is None else valid & np.isfinite(channel)
+    return valid
+
+
+def _lattice(shape: Triple) -> Triple:
+    """Even strides, fixed by the shape alone. A sample's next voxel is then in the sample's own block."""
+    stride = [2, 2, 2]
+    while math.prod(counts := Box(NONE, shape).sampled(triple(stride)).stop) > _SAMPLES:
+        stride[counts.index(max(counts))] += 2
+    return triple(stride)
+
+
+def _survey(raw: Field, mask: Mask | None, stride: Triple, finest: int, box: Box) -> _Survey:
+    block = raw.read(box)
+    valid = _valid(block, mask, box, finite=False)
+    inside = block[0].size if mask is None else np.count_nonzero(mask.read(box))
+    count = inside if valid is None else np.count_nonzero(valid)
+    here: Any = [slice(-start % step, None, step) for start, step in zip(box.start, stride, strict=True)]
+    beside: Any = [slice(s.start + (axis == finest), None, s.step) for axis, s in enumerate(here)]
+    samples, others = block[:, *here].astype(float), block[:, *beside].astype(float)
+    paired: Any = (..., *map(slice, others.shape[1:]))
+    if valid is None:
+        flat = (len(block), -1)
+        return _Survey(int(count), 0, samples.reshape(flat), abs(others - samples[paired]).reshape(flat))
+    both = valid[*beside] & valid[*here][paired]
+    steps = abs(others[:, both] - samples[paired][:, both])
+    return _Survey(int(count), int(inside - count), samples[:, valid[*here]], steps)
+
+
+def _extremes(raw: Field, mask: Mask | None, box: Box) -> np.ndarray:
+    block = raw.read(box)
+    valid = _valid(block, mask, box, finite=False)
+    values = block.reshape(len(block), -1) if valid is None else block[:, valid]
+    if not values.size:
+        return np.repeat([[np.inf], [-np.inf]], len(block), axis=1)
+    return np.array([values.min(axis=1), values.max(axis=1)], float)
+
+
+def _bounding_box(run: Run, mask: Mask) -> Box:
+    boxes = [box for box in run.map("crop", partial(_bounds, mask), run.grid(mask.shape).boxes) if box]
+    if not boxes:
+        held = "no voxel" if mask.labels is None else f"no voxel of label {', '.join(map(str, mask.labels))}"
+        raise InputError(f"The mask is empty: it holds {held}.")
+    corners = np.array(boxes)
+    return Box(triple(corners[:, 0].min(axis=0)), triple(corners[:, 1].max(axis=0)))
+
+
+def _bounds(mask: Mask, box: Box) -> Box | None:
+    inside = mask.read(box)
+    planes = np.flatnonzero(inside.any(axis=(1, 2)))
+    if not planes.size:
+        return None
+    shadow: Any = inside[planes[0] : planes[-1] + 1].any(axis=0)
+    spans = planes, np.flatnonzero(shadow.any(axis=1)), np.flatnonzero(shadow.any(axis=0))
+    return Box(triple([s[0] for s in spans]), triple([s[-1] + 1 for s in spans])).shift(box.start)
