@@ -11,7 +11,7 @@ import numpy as np
 from adaslic.errors import InputError
 from adaslic.storage import ngff, pyramid
 from adaslic.storage.location import Location
-from adaslic.storage.volume import Volume
+from adaslic.storage.volume import Volume, geometry
 from adaslic.storage.write import refuse_existing
 
 # Levels are called 0, 1, ... Those that will replace them wait under this prefix.
@@ -95,7 +95,7 @@ def write_levels(volume: Volume, root: Location, prefix: str, compute: pyramid.C
 def put_image(volume: Volume, root: Location, prefix: str, role: str) -> None:
     """Publish written levels. `role` is "image", or "result" where the image is only a result's backdrop."""
     multiscales = {"multiscales": [layout_for(volume).with_paths(prefix)]}
-    record = ngff.stamp(role=role, labels=volume.labels, geometry=ngff.geometry(volume))
+    record = ngff.stamp(role=role, labels=volume.labels, geometry=geometry(volume))
     ngff.put_attributes(root, ngff.wrapped(multiscales, 3) | record)
 
 
@@ -115,6 +115,8 @@ def check_replaceable(out: Location, overwrite: bool) -> None:
 def save_image(volume: Volume, out: Location, compute: pyramid.Compute = pyramid.on_threads) -> None:
     attrs = ngff.attributes(out)
     prefix, fresh = free_prefix(attrs), not level_paths(attrs)
+    if volume.labels and not fresh and not attrs["adaslic"]["labels"]:
+        raise InputError(f"{out} is a scan, and labels never replace one: choose another output.")
     try:
         if fresh:
             ngff.put_attributes(out, ngff.stamp(unfinished=True))

@@ -14,7 +14,6 @@ import adaslic
 from adaslic.errors import InputError
 from adaslic.storage.boxes import ZarrView
 from adaslic.storage.location import Location
-from adaslic.storage.volume import Volume
 
 FORMAT_VERSION = 1
 
@@ -71,16 +70,6 @@ def own(attrs: Mapping[str, Any], name: object) -> dict[str, Any]:
             f"{FORMAT_VERSION}: upgrade adaslic."
         )
     return record
-
-
-def geometry(volume: Volume) -> dict[str, Any]:
-    """What OME-Zarr has no place for, as JSON and as arguments of a Volume."""
-    return {
-        "affine": volume.affine.tolist(),
-        "has_geometry": volume.has_geometry,
-        "unit": volume.unit,
-        "nifti": volume.nifti and dict(volume.nifti),
-    }
 
 
 def create_array(

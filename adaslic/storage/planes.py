@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
-from contextlib import AbstractContextManager
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 from typing import Any
 
 import numpy as np
@@ -42,6 +42,12 @@ class Planes(BoxReader):
                 out[i, j : j + run] = read_planes(channel, depths[j : j + run])[:, box[-2], box[-1]]
         return out.reshape([len(span) for span in spans])
 
+    def channels_agree(self, count: int, depth: int) -> bool:
+        """Whether the first `count` channels are equal, as in a grey image that was saved as RGB."""
+        with self.opened() as read_planes:
+            planes = ([read_planes(c, range(z, z + 1)) for c in range(count)] for z in range(depth))
+            return all(np.array_equal(first, other) for first, *rest in planes for other in rest)
+
     def contents(self, lazy: bool) -> dict[str, Any]:
         """The arguments of a Volume that holds this file."""
         return {
@@ -49,3 +55,20 @@ class Planes(BoxReader):
             "planes": self if lazy else None,
             "channel_axis": 0 if self.channels else None,
         }
+
+
+class StackedPlanes(Planes):
+    """Files on one grid, as the channels of one."""
+
+    def __init__(self, parts: Sequence[Planes], shape: tuple[int, ...], dtype: np.dtype) -> None:
+        super().__init__(", ".join(part.name for part in parts), shape, dtype, True)
+        self.parts = parts
+
+    @contextmanager
+    def opened(self) -> Iterator[ReadPlanes]:
+        with ExitStack() as files:
+            readers = [(part, files.enter_context(part.opened())) for part in self.parts]
+            channels = [
+                (read, c) for part, read in readers for c in range(part.shape[0] if part.channels else 1)
+            ]
+            yield lambda channel, depths: channels[channel][0](channels[channel][1], depths)

@@ -62,7 +62,8 @@ def fill(volume: Volume, levels: Sequence[ZarrView], compute: Compute) -> None:
         import dask.array as da
 
         aligned = volume.data.rechunk(_grown(levels[0].chunks, levels[0].shape, _BLOCK_VOXELS))
-        compute(da.store(aligned, levels[0], lock=False, compute=False))
+        target: Any = levels[0]
+        compute(da.store(aligned, target, lock=False, compute=False))
     shrink_levels(levels, volume.labels, compute)
 
 

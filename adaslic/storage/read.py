@@ -16,6 +16,7 @@ from adaslic.errors import InputError
 from adaslic.storage.boxes import Stacked, ZarrView
 from adaslic.storage.formats import Choice
 from adaslic.storage.location import Location, reading
+from adaslic.storage.planes import StackedPlanes
 from adaslic.storage.volume import PathLike, Volume, checked_spacing
 
 # Suffix → module of adaslic.storage.formats
@@ -56,7 +57,7 @@ def read(
     storage_options : mapping, optional
         Passed to fsspec for a URL.
     lazy : bool
-        Leave the voxels of NIfTI, MGZ, TIFF and folders of slices on disk. Zarr is always lazy.
+        Leave the voxels of NIfTI, MGZ, DICOM, TIFF and slices on disk. Zarr is always lazy.
 
     Examples
     --------
@@ -95,6 +96,8 @@ def _read(location: Location, choice: Choice) -> Volume:
     kind = format_of(location)
     if (location.local or kind != "omezarr") and not location.exists():
         raise InputError(f"{location} does not exist{'' if location.local else ', or cannot be reached'}.")
+    if location.path.suffix.lower() in (".raw", ".zraw"):
+        raise InputError(f"{location} holds bare voxels: name the .mhd or .nhdr header that goes with it.")
     if location.local or kind in ("nifti", "omezarr"):
         return import_module(f"adaslic.storage.formats.{kind}").read(location, choice)
     with tempfile.TemporaryDirectory() as folder:  # the other libraries read only local files
@@ -125,7 +128,8 @@ def as_volume(
     if isinstance(image, list | tuple):
         volume = _stack([as_volume(part, None, channel_axis, storage_options, lazy) for part in image])
     elif isinstance(image, str | os.PathLike):
-        volume = _with_channels(read(image, storage_options=storage_options, lazy=lazy), channel_axis)
+        volume = read(image, channels=channel_axis is not None, storage_options=storage_options, lazy=lazy)
+        volume = _with_channels(volume, channel_axis)
     elif isinstance(image, Volume):
         volume = _with_channels(image, channel_axis)
     else:
@@ -174,9 +178,11 @@ def _with_channels(volume: Volume, channel_axis: int | None) -> Volume:
     """A Volume knows its channels, unless it is a bare array that was read from a file."""
     if channel_axis is None or (channel_axis == 0 and volume.channel_axis == 0):
         return volume
-    if volume.has_geometry or volume.unit or volume.channel_axis is not None:
+    bare_zarr = type(volume.stored) is ZarrView
+    if volume.has_geometry or volume.unit or (volume.channel_axis is not None and not bare_zarr):
         raise InputError(f"{volume.name or 'The Volume'} has its own axes: leave out channel_axis.")
-    return replace(_from_array(volume.data, channel_axis), name=volume.name, sources=volume.sources)
+    array = volume.stored.array if bare_zarr else volume.data
+    return replace(_from_array(array, channel_axis), name=volume.name, sources=volume.sources)
 
 
 def _stack(parts: list[Volume]) -> Volume:
@@ -188,11 +194,13 @@ def _stack(parts: list[Volume]) -> Volume:
     if len(parts) == 1:
         return first
     parts = [onto(part, first, labels=False) for part in parts]
-    stored = None
+    stored = planes = None
     if all(part.stored is not None for part in parts):
         stored = Stacked([part.stored for part in parts], len(first.shape))
         data = stored.to_dask()
     else:  # NumPy hands this to Dask if any part is lazy
         data = np.concatenate([part.data[None] if part.channel_axis is None else part.data for part in parts])
+    if all(part.planes is not None for part in parts):
+        planes = StackedPlanes([part.planes for part in parts], data.shape, data.dtype)
     sources = tuple(source for part in parts for source in part.sources)
-    return replace(first.with_data(data, 0), name=first.name, sources=sources, stored=stored)
+    return replace(first.with_data(data, 0), name=first.name, sources=sources, stored=stored, planes=planes)

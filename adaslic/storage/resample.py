@@ -36,6 +36,11 @@ def onto(volume_like: Any, target: Volume, labels: bool) -> Volume:
     [[1, 1, 2, 2], [3, 3, 4, 4]]
     """
     volume = as_volume(volume_like)
+    if len(volume.shape) != len(target.shape) and (1, *volume.shape)[-3] == (1, *target.shape)[-3] == 1:
+        # One slice, saved once as 2D and once as 3D.
+        shape = (*volume.data.shape[: -len(volume.shape)], *(1, *volume.shape)[-len(target.shape) :])
+        spacing = (1.0, *volume.spacing)[-len(target.shape) :]
+        volume = replace(volume, data=volume.data.reshape(shape), spacing=spacing, stored=None, planes=None)
     name, other = volume.name or "An array", target.name or "the image"
     placed = volume.has_geometry and target.has_geometry
     if volume.shape == target.shape and not placed:

@@ -3,10 +3,9 @@
 from __future__ import annotations
 
 import json
-import re
 import warnings
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -16,17 +15,14 @@ from adaslic.errors import InputError
 from adaslic.storage import imagestore, ngff, pyramid
 from adaslic.storage.boxes import ZarrView
 from adaslic.storage.location import Location, reading
-from adaslic.storage.volume import PathLike, Volume
+from adaslic.storage.stored import Stored, checked_name, open_store
+from adaslic.storage.volume import PathLike, Volume, geometry
 from adaslic.storage.write import check_place, refuse_existing
+
+__all__ = ["ResultStore", "Stored", "open_store"]
 
 # Kept stages and tables lie in one of two folders, so that a new result's never touch the old one's.
 _FOLDERS = ("extras-a", "extras-b")
-
-
-def _checked_name(name: str) -> str:
-    if not re.fullmatch(r"\w[\w .+-]{0,99}(?<![ .])", name) or name == "zarr.json" or name.startswith("__"):
-        raise InputError(f"{name!r} cannot name labels in a store: use letters, digits, '_', '-' and '.'.")
-    return name
 
 
 class ResultStore:
@@ -47,8 +43,7 @@ class ResultStore:
     --------
     >>> store = ResultStore("memory://doc.zarr", Volume(np.zeros((4, 6))))
     >>> store.create_labels(chunks=(4, 6))[:, :3] = 1
-    >>> store.publish({"n_segments": 1})
-    >>> open_store("memory://doc.zarr").attributes["n_segments"]
+    >>> store.publish({"n_segments": 1}).attributes["n_segments"]
     1
     """
 
@@ -64,7 +59,7 @@ class ResultStore:
         self.root = Location.of(out, storage_options)
         self.source, self.name, self.overwrite, self.in_place = (
             source,
-            _checked_name(name),
+            checked_name(name),
             overwrite,
             in_place,
         )
@@ -119,9 +114,7 @@ class ResultStore:
     def _may_hold_source(self) -> bool:
         """Whether the store's image has the source's grid and, as far as is cheap to see, its voxels."""
         source, copy = self.source, self._stored_image()
-        if copy.shape != source.data.shape or self._root_attrs["adaslic"]["geometry"] != ngff.geometry(
-            source
-        ):
+        if copy.shape != source.data.shape or self._root_attrs["adaslic"]["geometry"] != geometry(source):
             return False
         if isinstance(source.data, np.ndarray):
             return pyramid.same_voxels(source, copy, pyramid.on_threads)
@@ -154,7 +147,17 @@ class ResultStore:
             ngff.put_attributes(self.root, ngff.stamp(unfinished=True))
         if not self._replacing:
             ngff.put_attributes(self.group, ngff.stamp(unfinished=True), self._layout.zarr_format)
+        elif not self.in_place:
+            self._rejoin_image()
         self._remove_drafts()
+
+    def _rejoin_image(self) -> None:
+        """A run killed while it swapped images leaves the root at one and the result at the other."""
+        path = ngff.attributes(self.group)["adaslic"]["image"]["path"]
+        if path not in imagestore.level_paths(self._root_attrs):
+            image = open_store(self.root.url, self.name, self.root.options).image
+            imagestore.put_image(image, self.root, path.removesuffix("0"), "result")
+            self._root_attrs = ngff.attributes(self.root)
 
     def create_labels(self, chunks: Sequence[int]) -> ZarrView:
         """The empty uint32 label array, indexed (z,) y, x. Tasks that run at once must write whole chunks."""
@@ -178,7 +181,7 @@ class ResultStore:
         folder, zarr_format = self.group / self._folder, self._layout.zarr_format
         if not any(self._kept.values()):
             ngff.put_attributes(folder, {}, zarr_format)
-        self._kept[kind].append(_checked_name(name))
+        self._kept[kind].append(checked_name(name))
         return ZarrView(
             ngff.create_array(folder / name, shape, dtype, chunks, False, zarr_format), str(folder)
         )
@@ -188,8 +191,8 @@ class ResultStore:
         attributes: Mapping[str, Any],
         compute: pyramid.Compute = pyramid.on_threads,
         image: Volume | None = None,
-    ) -> None:
-        """Write the image and the pyramids, then make the result visible. Read it with `open_store`.
+    ) -> Stored:
+        """Write the image and the pyramids, make the result visible, and open it.
 
         Parameters
         ----------
@@ -202,7 +205,7 @@ class ResultStore:
         """
         assert self._labels is not None, "create_labels comes first"
         attributes = json.loads(json.dumps(attributes, default=lambda value: value.tolist()))
-        image = replace(image or self.source, **ngff.geometry(self.source))
+        image = replace(image or self.source, **geometry(self.source))
         new_image = self._fresh or not (self.in_place or self._holds(image, compute))
         image_prefix = imagestore.free_prefix(self._root_attrs)
         if new_image:
@@ -218,7 +221,9 @@ class ResultStore:
             self._put_labels(attributes)
 
         def point_at_image(prefix: str) -> None:
-            imagestore.put_image(image, self.root, prefix, "result")
+            imagestore.put_image(
+                image, self.root, prefix, self._root_attrs.get("adaslic", {}).get("role", "result")
+            )
             self._put_labels(attributes)
 
         if self._replacing:
@@ -227,10 +232,11 @@ class ResultStore:
         self._list_name()
         self._begun = False
         imagestore.settle(self.group, len(levels), point_at_labels)
-        if new_image:
+        if not self.in_place and ngff.label_names(self.root) == [self.name]:
             imagestore.settle(self.root, len(levels), point_at_image)
         (self.group / _FOLDERS[self._folder == _FOLDERS[0]]).remove()
         self._consolidate()
+        return open_store(self.root.url, self.name, self.root.options)
 
     def _holds(self, image: Volume, compute: pyramid.Compute) -> bool:
         if self._may_hold_source() and (
@@ -257,7 +263,7 @@ class ResultStore:
         }
         record = ngff.stamp(
             attributes=attributes,
-            geometry=ngff.geometry(self.source),
+            geometry=geometry(self.source),
             spacing=list(self.source.spacing),
             image=image,
             folder=self._folder,
@@ -300,60 +306,3 @@ class ResultStore:
             self.group.remove()
             if not (self.root / "labels").names():
                 (self.root / "labels").remove()
-
-
-@dataclass(frozen=True)
-class Stored:
-    """A finished result. `attributes` are those published, with `format_version` and `version`."""
-
-    image: Volume
-    labels: Volume
-    attributes: dict[str, Any]
-    extras: dict[str, Any]
-    tables: dict[str, np.ndarray]
-
-
-def open_store(
-    path: PathLike, name: str = "supervoxels", storage_options: Mapping[str, Any] | None = None
-) -> Stored:
-    """Open a finished result lazily. See `ResultStore` for an example."""
-    root = Location.of(path, storage_options)
-    group = root / "labels" / _checked_name(name)
-    with reading(root):
-        attrs = ngff.attributes(group)
-        record = ngff.own(attrs, root)
-        if "image" not in record or name not in ngff.label_names(root):
-            raise InputError(_why_not(root, name, bool(record)))
-        where, ndim = record["image"], len(record["spacing"])
-
-        def volume(location: Location, axes: Sequence[int], labels: bool) -> Volume:
-            view = ZarrView(_array(location), str(root), axes, where["fixed"])
-            fields = {"name": str(root), "sources": (root.url,), "labels": labels, **record["geometry"]}
-            channel_axis = 0 if view.ndim > ndim else None
-            return Volume(view.to_dask(), record["spacing"], channel_axis=channel_axis, stored=view, **fields)
-
-        folder = group / record["folder"]
-        return Stored(
-            image=volume(root / where["path"], where["axes"], False),
-            labels=volume(group / imagestore.level_paths(attrs)[0], where["axes"][-ndim:], True),
-            attributes={key: record[key] for key in ("format_version", "version")} | record["attributes"],
-            extras={key: ZarrView(_array(folder / key), str(root)).to_dask() for key in record["extras"]},
-            tables={key: _array(folder / key)[...] for key in record["tables"]},
-        )
-
-
-def _array(location: Location) -> Any:
-    if (array := ngff.open_node(location)) is None:
-        raise InputError(f"{location} is missing: the store is incomplete.")
-    return array
-
-
-def _why_not(root: Location, name: str, begun: bool) -> str:
-    if not root.exists():
-        return f"{root} does not exist."
-    if begun or ngff.own(ngff.attributes(root), root).get("unfinished"):
-        return f"{root} is unfinished: run the command that was writing it again."
-    names = ngff.label_names(root)
-    if name in names:
-        return f"The labels {name!r} in {root} were not made by adaslic: open them with from_labels."
-    return f"{root} holds no result named {name!r}" + (f"; it has {', '.join(names)}." if names else ".")

@@ -19,9 +19,10 @@ def slabs(volume: Volume, multiple: int = 1) -> Iterator[tuple[Box, np.ndarray]]
     """Boxes of whole planes and their voxels, in C order. All but the last are `multiple` planes deep."""
     depth = volume.shape[0]
     if len(volume.shape) == 3:
-        if volume.planes is None and volume.stored is not None:
-            multiple = math.lcm(multiple, volume.stored.chunks[-3])
-        depth = multiple * max(1, SLAB_VOXELS // (multiple * math.prod(volume.shape[1:])))
+        # A slab thinner than the source's chunks would read each of them again and again.
+        chunks = volume.stored.chunks if volume.stored else getattr(volume.data, "chunksize", (1, 1, 1))
+        wanted = max(1 if volume.planes else chunks[-3], SLAB_VOXELS // math.prod(volume.shape[1:]))
+        depth = multiple * math.ceil(wanted / multiple)
     boxes = tiles(volume.data.shape, (1, depth, *volume.shape[1:])[-volume.data.ndim :])
     if volume.planes is not None:
         with reading(volume.planes.name), volume.planes.opened() as read_planes:

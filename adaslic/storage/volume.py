@@ -165,6 +165,16 @@ def check_output(
     check(path, overwrite, sources, storage_options)
 
 
+def geometry(volume: Volume) -> dict[str, Any]:
+    """What OME-Zarr and TIFF have no place for, as JSON and as arguments of a Volume."""
+    return {
+        "affine": volume.affine.tolist(),
+        "has_geometry": volume.has_geometry,
+        "unit": volume.unit,
+        "nifti": volume.nifti and dict(volume.nifti),
+    }
+
+
 def plain_affine(spacing: Sequence[float], origin: Sequence[float] = ()) -> np.ndarray:
     """The affine of a grid whose x, y and z run along R, A and S. Both arguments are in (z,) y, x order."""
     affine = np.diag([*spacing[::-1], 1.0, 1.0][:4])

@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from isal import igzip, isal_zlib
+from isal import igzip
 
 from adaslic.errors import InputError
 from adaslic.storage.formats import MARK
@@ -78,9 +78,9 @@ def refuse_existing(out: object, ours: bool, overwrite: bool) -> None:
 
 
 def _is_ours(out: Location) -> bool:
-    with suppress(OSError, EOFError, isal_zlib.error), out.open() as file:
+    with suppress(InputError), reading(out), out.open() as file:
         unpacked: Any = igzip.open(file) if out.path.suffix.lower() == ".gz" else file
-        return MARK.encode() in unpacked.read(4096)
+        return MARK.encode() in unpacked.read(1 << 16)
     return False
 
 
@@ -113,7 +113,7 @@ def _export_dtype(volume: Volume) -> np.dtype:
         return np.dtype(np.uint8)
     if dtype == np.float16:
         return np.dtype(np.float32)
-    if volume.labels and dtype.kind in "iu":
+    if dtype.kind in "iu" and (volume.labels or dtype.itemsize == 8):  # few viewers read 64-bit integers
         ends = [int(end) for _, ids in slabs(volume) for end in (ids.min(), ids.max())]
         for narrow in (np.uint16, np.uint32, np.int32):
             if np.iinfo(narrow).min <= min(ends) and max(ends) <= np.iinfo(narrow).max:

@@ -5,10 +5,12 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass
 from numbers import Integral
+from typing import Any
 
 import numpy as np
 
 from adaslic.errors import InputError
+from adaslic.storage.volume import plain_affine
 
 # Stands in the header of every file that we write. Only such files are ever overwritten.
 MARK = "written by adaslic"
@@ -26,7 +28,22 @@ _UNITS = {
     1e-9: "pm picometer",
     25.4: "in inch",
 }
-MILLIMETRES = {unit: float(mm) for mm, units in _UNITS.items() for unit in units.split()}
+MILLIMETRES: dict[Any, float] = {unit: float(mm) for mm, units in _UNITS.items() for unit in units.split()}
+
+
+def unplaced(spacing: Sequence[float], unit: str | None) -> dict[str, Any]:
+    """A Volume's geometry for a file with no orientation. ITK-SNAP and 3D Slicer take such files as LPS."""
+    return {"affine": LPS_TO_RAS @ plain_affine(spacing), "has_geometry": False, "unit": unit}
+
+
+def real_dtype(low: float, high: float, slope: float, intercept: float) -> np.dtype:
+    """The narrowest type that holds stored values from `low` to `high` exactly once they are rescaled."""
+    ends = (low * slope + intercept, high * slope + intercept)
+    if float(slope).is_integer() and float(intercept).is_integer():
+        for dtype in (np.uint8, np.int16, np.uint16, np.int32):
+            if np.iinfo(dtype).min <= min(ends) and max(ends) <= np.iinfo(dtype).max:
+                return np.dtype(dtype)
+    return np.dtype(np.float64)
 
 
 @dataclass(frozen=True)

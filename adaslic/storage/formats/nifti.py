@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import logging
 import math
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
@@ -13,14 +14,17 @@ import numpy as np
 from isal import igzip
 
 from adaslic.errors import InputError
-from adaslic.storage.formats import LPS_TO_RAS, MARK, MILLIMETRES, Choice
+from adaslic.storage.formats import LPS_TO_RAS, MARK, MILLIMETRES, Choice, real_dtype
 from adaslic.storage.location import Location
 from adaslic.storage.planes import Planes, ReadPlanes
 from adaslic.storage.stream import slabs
 from adaslic.storage.volume import Volume, swap_axes
 
-_GEOMETRY = ("qform_code", "sform_code", "quatern_b", "quatern_c", "quatern_d", "pixdim", "xyzt_units")
-_GEOMETRY += ("qoffset_x", "qoffset_y", "qoffset_z", "srow_x", "srow_y", "srow_z")
+_GEOMETRY = [
+    *("qform_code", "sform_code", "pixdim", "xyzt_units"),
+    *(f"quatern_{part}" for part in "bcd"),
+    *(f"{field}_{axis}" for field in ("qoffset", "srow") for axis in "xyz"),
+]
 _BEST_DEFLATE_RATIO = 1032
 
 
@@ -52,7 +56,10 @@ def _header(file: Any, location: Location) -> Any:
     block = file.read(nib.Nifti2Header.sizeof_hdr)
     for kind in (nib.Nifti1Header, nib.Nifti2Header):
         if kind.may_contain_header(block):
-            return kind(block[: kind.sizeof_hdr])
+            header = kind(block[: kind.sizeof_hdr], check=False)
+            header["vox_offset"] = max(header["vox_offset"], kind.single_vox_offset)
+            header.check_fix(logging.Logger("unheard", logging.CRITICAL))  # a fatal fault is raised anyway
+            return header
     raise InputError(f"{location} does not start with a NIfTI header: it is damaged, or of another format.")
 
 
@@ -107,13 +114,11 @@ class _Voxels(Planes):
         self.grid, self.volumes = grid, volumes
         slope, intercept = header.get_slope_inter()
         self.scaling = None if slope is None or (slope, intercept) == (1, 0) else (slope, intercept)
-        if self.raw.names:
-            dtype = np.dtype(np.uint8)
-        elif self.scaling is None or self.raw.kind == "c":
-            dtype = self.raw.newbyteorder("=")
-        else:
-            whole = self.raw.itemsize <= 2 and all(x.is_integer() and abs(x) < 2**14 for x in self.scaling)
-            dtype = np.dtype(np.int32 if whole else np.float64)
+        dtype = np.dtype(np.uint8) if self.raw.names else self.raw.newbyteorder("=")
+        if self.scaling and self.raw.kind in "iu":
+            dtype = real_dtype(np.iinfo(dtype).min, np.iinfo(dtype).max, *self.scaling)
+        elif self.scaling and self.raw.kind == "f":
+            dtype = np.dtype(np.float64)
         count = len(volumes) * len(self.colours)
         super().__init__(str(location), (count, *grid) if count > 1 else grid, dtype, count > 1)
 

@@ -1,0 +1,79 @@
+"""Opening a finished result."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from adaslic.errors import InputError
+from adaslic.storage import imagestore, ngff
+from adaslic.storage.boxes import ZarrView
+from adaslic.storage.location import Location, reading
+from adaslic.storage.volume import PathLike, Volume
+
+
+@dataclass(frozen=True)
+class Stored:
+    """A finished result. `attributes` are those published, with `format_version` and `version`."""
+
+    image: Volume
+    labels: Volume
+    attributes: dict[str, Any]
+    extras: dict[str, Any]
+    tables: dict[str, np.ndarray]
+
+
+def open_store(
+    path: PathLike, name: str = "supervoxels", storage_options: Mapping[str, Any] | None = None
+) -> Stored:
+    """Open a finished result lazily. See `ResultStore` for an example."""
+    root = Location.of(path, storage_options)
+    group = root / "labels" / checked_name(name)
+    with reading(root):
+        attrs = ngff.attributes(group)
+        record = ngff.own(attrs, root)
+        if "image" not in record or name not in ngff.label_names(root):
+            raise InputError(_why_not(root, name, bool(record)))
+        where, ndim = record["image"], len(record["spacing"])
+
+        def volume(location: Location, axes: Sequence[int], labels: bool) -> Volume:
+            view = ZarrView(_array(location), str(root), axes, where["fixed"])
+            fields = {"name": str(root), "sources": (root.url,), "labels": labels, **record["geometry"]}
+            channel_axis = 0 if view.ndim > ndim else None
+            return Volume(view.to_dask(), record["spacing"], channel_axis=channel_axis, stored=view, **fields)
+
+        folder = group / record["folder"]
+        return Stored(
+            image=volume(root / where["path"], where["axes"], False),
+            labels=volume(group / imagestore.level_paths(attrs)[0], where["axes"][-ndim:], True),
+            attributes={key: record[key] for key in ("format_version", "version")} | record["attributes"],
+            extras={key: ZarrView(_array(folder / key), str(root)).to_dask() for key in record["extras"]},
+            tables={key: _array(folder / key)[...] for key in record["tables"]},
+        )
+
+
+def _array(location: Location) -> Any:
+    if (array := ngff.open_node(location)) is None:
+        raise InputError(f"{location} is missing: the store is incomplete.")
+    return array
+
+
+def _why_not(root: Location, name: str, begun: bool) -> str:
+    if not root.exists():
+        return f"{root} does not exist."
+    if begun or ngff.own(ngff.attributes(root), root).get("unfinished"):
+        return f"{root} is unfinished: run the command that was writing it again."
+    names = ngff.label_names(root)
+    if name in names:
+        return f"The labels {name!r} in {root} were not made by adaslic: open them with from_labels."
+    return f"{root} holds no result named {name!r}" + (f"; it has {', '.join(names)}." if names else ".")
+
+
+def checked_name(name: str) -> str:
+    if not re.fullmatch(r"\w[\w .+-]{0,99}(?<![ .])", name) or name == "zarr.json" or name.startswith("__"):
+        raise InputError(f"{name!r} cannot name labels in a store: use letters, digits, '_', '-' and '.'.")
+    return name
