@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import errno
 import os
+import posixpath
 import re
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
@@ -45,6 +46,19 @@ class Location:
         return Path(str(self))
 
     @property
+    def name(self) -> str:
+        return self.path.name
+
+    @property
+    def parent(self) -> Location:
+        return self.joined("..")
+
+    def joined(self, relative: str) -> Location:
+        """A path that starts here, with any "." and ".." worked out."""
+        protocol, mark, path = self.url.rpartition("://")
+        return replace(self, url=protocol + mark + posixpath.normpath(posixpath.join(path, relative)))
+
+    @property
     def filesystem(self) -> tuple[Any, str]:
         """The fsspec file system, and the path within it."""
         import fsspec
@@ -67,6 +81,21 @@ class Location:
             return []
         fs, path = self.filesystem
         return [entry.rstrip("/").rpartition("/")[2] for entry in fs.ls(path, detail=False)]
+
+    def is_folder(self) -> bool:
+        if self.local:
+            return self.path.is_dir()
+        fs, path = self.filesystem
+        return fs.isdir(path)
+
+    def entries(self) -> dict[str, bool]:
+        """For each name in a folder, whether it is a folder too."""
+        if self.local:
+            return {entry.name: entry.is_dir() for entry in os.scandir(self.url)}
+        fs, path = self.filesystem
+        fs.invalidate_cache()
+        found = {entry["name"].rstrip("/"): entry["type"] == "directory" for entry in fs.ls(path, detail=True)}
+        return {name.rpartition("/")[2]: folder for name, folder in found.items() if name != path}
 
     def open(self) -> IO[bytes]:
         if self.local:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import uuid
 from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
@@ -57,7 +58,7 @@ def fill(volume: Volume, levels: Sequence[ZarrView], compute: Compute) -> None:
     elif source is not None:
         _each(partial(_copy, source, levels[0]), _blocks(levels[0]), source, compute, "copy-image")
     elif volume.planes is not None:
-        compute(dask.delayed(partial(stream, volume, levels[0]), name="stream-image")())
+        compute(*_tasks("stream-image", partial(stream, volume), levels[:1]))
     else:
         import dask.array as da
 
@@ -78,7 +79,7 @@ def same_voxels(volume: Volume, copy: ZarrView, compute: Compute) -> bool:
     if source is not None:
         return all(_each(partial(_same, source, copy), _blocks(copy), source, compute, "compare-image"))
     if volume.planes is not None:
-        return compute(dask.delayed(partial(_same_slabs, volume, copy), name="compare-image")())[0]
+        return compute(*_tasks("compare-image", partial(_same_slabs, volume), [copy]))[0]
     other = copy.to_dask()
     return bool(compute(((volume.data == other) | (np.isnan(volume.data) & np.isnan(other))).all())[0])
 
@@ -96,8 +97,13 @@ def _each(task: Callable[[Box], Any], boxes: list[Box], source: Any, compute: Co
         return [task(boxes[0])]
     if isinstance(source, np.ndarray):
         compute = on_threads  # voxels in this process are not sent to a cluster
-    run = dask.delayed(task, name=name, pure=False, traverse=False)
-    return compute(*(run(box) for box in boxes))
+    return compute(*_tasks(name, task, boxes))
+
+
+def _tasks(name: str, task: Callable[[Any], Any], arguments: Sequence[Any]) -> list[Any]:
+    """Delayed calls that a dashboard shows under `name`."""
+    run, key = dask.delayed(task, pure=False), f"{name}-{uuid.uuid4().hex}"
+    return [run(argument, dask_key_name=(key, i)) for i, argument in enumerate(arguments)]
 
 
 def _copy(source: Any, target: ZarrView, box: Box) -> None:

@@ -53,3 +53,15 @@ def test_a_header_that_claims_too_much(tmp_path, refusal):
     header = "NDims = 3\nDimSize = 100000 100000 100000\nElementType = MET_SHORT\nElementDataFile = LOCAL\n"
     (tmp_path / "huge.mha").write_text(header)
     assert "huge.mha" in refusal(read, tmp_path / "huge.mha")
+
+
+@pytest.mark.parametrize(
+    ("header", "packed"), [("a.mha", "a.mha"), ("a.mhd", "a.zraw"), ("a.nrrd", "a.nrrd")]
+)
+def test_damaged_compressed_voxels(tmp_path, refusal, header, packed):
+    noise = np.random.default_rng(0).integers(0, 999, (6, 64, 80), "u2")
+    sitk.WriteImage(sitk.GetImageFromArray(noise), tmp_path / header, True)
+    np.testing.assert_array_equal(read(tmp_path / header).data, noise)
+    content = (tmp_path / packed).read_bytes()
+    (tmp_path / packed).write_bytes(content[:3000] + bytes(100) + content[3100:])
+    assert header in refusal(read, tmp_path / header)

@@ -129,3 +129,20 @@ def test_folders_that_are_not_one_stack(folder, refusal, grey):
     assert "4.png" in refusal(read, folder, series=0)
     (folder / "4.png").unlink()
     assert "3.png and 5.png" in refusal(read, folder, series=0)
+
+
+def test_a_preview_beside_a_scan_is_no_stack(tmp_path, refusal, scan, grey):
+    scan.save(tmp_path / "scan.nii.gz")
+    Image.fromarray(grey).save(tmp_path / "preview.png")
+    assert "adaslic batch" in refusal(read, tmp_path)
+
+
+def test_a_level_of_a_tiled_pyramid(tmp_path, voxels):
+    fine = np.tile(voxels, (1, 4, 4))
+    with tifffile.TiffWriter(tmp_path / "a.ome.tif") as file:
+        metadata = {"axes": "ZYX", "PhysicalSizeX": 500, "PhysicalSizeY": 500, "PhysicalSizeZ": 3000}
+        file.write(fine, subifds=1, tile=(16, 16), compression="zlib", metadata=metadata)
+        file.write(fine[:, ::2, ::2], subfiletype=1, tile=(16, 16))
+    volume = read(tmp_path / "a.ome.tif", level=1)
+    np.testing.assert_array_equal(volume.data, fine[:, ::2, ::2])
+    assert volume.spacing == (3, 1, 1)

@@ -32,9 +32,12 @@ def files(folder: Path) -> Iterator[Path]:
 
 def _is_dicom(path: Path) -> bool:
     with path.open("rb") as file:
-        head = file.read(132)
+        return looks_like_dicom(file.read(132), path.name)
+
+
+def looks_like_dicom(head: bytes, name: str) -> bool:
     # Old files have no preamble, and start with a tag of group 8.
-    return head[128:] == b"DICM" or head[:2] == b"\x08\x00" or path.suffix.lower() == ".dcm"
+    return head[128:] == b"DICM" or head[:2] == b"\x08\x00" or name.lower().endswith(".dcm")
 
 
 def read(location: Location, choice: Choice) -> Volume:

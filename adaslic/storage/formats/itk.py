@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 import os
+import re
 import sys
 import tempfile
 import threading
@@ -14,12 +15,14 @@ from pathlib import Path
 import numpy as np
 import psutil
 import SimpleITK as sitk
+from isal import isal_zlib
 
 from adaslic.errors import InputError
 from adaslic.storage.formats import LPS_TO_RAS, MARK, Choice
 from adaslic.storage.location import Location, one_line
 from adaslic.storage.volume import Volume, swap_axes
 
+_ZLIB_OR_GZIP = 47
 _stderr_lock = threading.Lock()
 
 
@@ -35,6 +38,7 @@ def read(location: Location, choice: Choice) -> Volume:
         if len(size) > 4 or math.prod(size) * components > psutil.virtual_memory().total:
             raise InputError(f"{location} claims the size {size}: it is damaged, or too large for memory.")
         image = reader.Execute()
+    _verify_checksum(location.path)
     data = sitk.GetArrayFromImage(image)
     if data.ndim > len(size):
         data = np.moveaxis(data, -1, 0)
@@ -71,6 +75,22 @@ def write(volume: Volume, path: Path, dtype: np.dtype) -> None:
             sitk.WriteImage(image, str(path), True, 1, imageIO=_io(path))
     except RuntimeError as error:
         raise OSError(f"Cannot write {path.name}: {error}") from error
+
+
+def _verify_checksum(path: Path) -> None:
+    """ITK unpacks damaged voxels without a word."""
+    fields: dict[str, str] = {}
+    with path.open("rb") as file:
+        # A MetaImage header ends with the name of its data file, and a NRRD header with an empty line.
+        while "elementdatafile" not in fields and (line := os.fsdecode(file.readline()).strip()):
+            key, value, *_ = *re.split("[:=]", line, maxsplit=1), ""
+            fields[key.lower().replace(" ", "")] = value.strip()
+        if fields.get("compresseddata", fields.get("encoding", "")).lower() in ("true", "gzip", "gz"):
+            name = fields.get("elementdatafile", fields.get("datafile", "LOCAL"))
+            if name.upper() == "LOCAL":
+                isal_zlib.decompress(file.read(), _ZLIB_OR_GZIP)
+            elif (path.parent / name).is_file():  # and not a list of files
+                isal_zlib.decompress((path.parent / name).read_bytes(), _ZLIB_OR_GZIP)
 
 
 def _io(path: Path) -> str:

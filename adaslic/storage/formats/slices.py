@@ -19,11 +19,13 @@ from adaslic.storage.volume import Volume
 log = logging.getLogger("adaslic")
 
 _READERS = dict.fromkeys([".png", ".jpg", ".jpeg", ".bmp"], picture) | dict.fromkeys([".tif", ".tiff"], tiff)
+_SCANS = (".nii", ".nii.gz", ".mgz", ".nrrd", ".nhdr", ".mha", ".mhd", ".zarr")
 
 
 def are_in(folder: Path) -> bool:
-    """Pictures beside DICOM files are thumbnails, not slices."""
-    return bool(_files(folder)) and not any(dicom.files(folder))
+    """Pictures beside DICOM files, or no more than one per scan, are thumbnails and not slices."""
+    scans = [f for f in folder.iterdir() if f.name.lower().endswith(_SCANS)]
+    return len(_files(folder)) > len(scans) and not any(dicom.files(folder))
 
 
 def read(location: Location, choice: Choice) -> Volume:

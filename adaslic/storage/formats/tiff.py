@@ -53,7 +53,7 @@ def _open(path: str) -> tifffile.TiffFile:
 
 
 def _is_truncated(file: Any) -> bool:
-    """tifffile passes over pages and tags that lie beyond the end, and would give a shorter or plainer image."""
+    """tifffile passes over pages and tags beyond the end, and would give a shorter or plainer image."""
 
     def number_at(offset: int, form: str) -> int:
         file.filehandle.seek(offset)
