@@ -94,7 +94,9 @@ class Location:
             return {entry.name: entry.is_dir() for entry in os.scandir(self.url)}
         fs, path = self.filesystem
         fs.invalidate_cache()
-        found = {entry["name"].rstrip("/"): entry["type"] == "directory" for entry in fs.ls(path, detail=True)}
+        found = {
+            entry["name"].rstrip("/"): entry["type"] == "directory" for entry in fs.ls(path, detail=True)
+        }
         return {name.rpartition("/")[2]: folder for name, folder in found.items() if name != path}
 
     def open(self) -> IO[bytes]:
