@@ -26,10 +26,15 @@ def _offsets(shape: tuple[int, ...], space: Space) -> Triple:
 
 
 @formula
-def _flux(centre: Any, other: Any, sharpness: Any) -> Any:
-    """With Perona and Malik's rational conductance."""
-    step = other - centre if other > 0 else np.float32(0)
-    return step / (np.float32(1) + step * step * sharpness)
+def _inflow(centre: Any, before: Any, after: Any, sharpness: Any) -> Any:
+    """From both neighbours, each step / (1 + sharpness × step²): Perona and Malik's rational conductance.
+
+    Division is what diffusion waits for, so the two fractions share one.
+    """
+    a = before - centre if before > 0 else np.float32(0)
+    b = after - centre if after > 0 else np.float32(0)
+    resist_a, resist_b = np.float32(1) + a * a * sharpness, np.float32(1) + b * b * sharpness
+    return (a * resist_b + b * resist_a) / (resist_a * resist_b)
 
 
 @formula
@@ -49,9 +54,9 @@ def _diffuse(image: np.ndarray, offsets: Triple, rates: np.ndarray, sharpness: n
     sharp_z, sharp_y, sharp_x = sharpness[0], sharpness[1], sharpness[2]
     for i in range(image.size - 2 * edge):
         value = here[i]
-        change = rate_z * (_flux(value, front[i], sharp_z) + _flux(value, back[i], sharp_z))
-        change += rate_y * (_flux(value, up[i], sharp_y) + _flux(value, down[i], sharp_y))
-        change += rate_x * (_flux(value, left[i], sharp_x) + _flux(value, right[i], sharp_x))
+        change = rate_z * _inflow(value, front[i], back[i], sharp_z)
+        change += rate_y * _inflow(value, up[i], down[i], sharp_y)
+        change += rate_x * _inflow(value, left[i], right[i], sharp_x)
         result[i] = value + change if value > 0 else value
 
 
@@ -59,7 +64,7 @@ def diffuse(image: np.ndarray, space: Space, steps: int, conductance: float) -> 
     """One channel as float32, after `steps` of diffusion. Each step spoils one voxel of overlap."""
     weights = np.array(space.linked) / np.square(space.spacing)
     rates = (weights / (1 + 2 * weights.sum())).astype(np.float32)
-    sharpness = (weights / (conductance * STEPS) ** 2).astype(np.float32)
+    sharpness = (weights / (max(conductance, 0.01) * STEPS) ** 2).astype(np.float32)
     current, spare = image.astype(np.float32).reshape(-1), np.zeros(image.size, np.float32)
     for _ in range(steps):
         _diffuse(current, _offsets(image.shape, space), rates, sharpness, spare)
@@ -115,7 +120,7 @@ def _gradient(image: np.ndarray, offsets: Triple, weights: np.ndarray, out: np.n
         z = _slope(here[i], front[i], back[i], weight_z)
         y = _slope(here[i], up[i], down[i], weight_y)
         x = _slope(here[i], left[i], right[i], weight_x)
-        axis = 0 if z > max(y, x) else 1 if y > x else 2
+        axis = np.int32(0 if z > max(y, x) else 1 if y > x else 2)
         code = np.uint16(np.int32(np.sqrt(z * z + y * y + x * x)) * 4 + axis)
         result[i] = max(result[i], code if here[i] > 0 else np.uint16(0))
 

@@ -1,5 +1,6 @@
 """The voxel lattice in physical space, in units of its finest spacing."""
 
+import itertools
 import math
 from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
@@ -11,6 +12,10 @@ Triple = tuple[int, int, int]
 #: The spacing of an axis that nothing may cross: the depth of a 2D image, or the `per_slice` axis.
 APART = 2.0**20
 MAX_STRIDE = 8
+_ROOM = (
+    6,
+    11,
+)  # samples that an axis must have to be halved once, and again: coarse lattices miss thin layers
 
 
 def triple(values: Iterable[Any]) -> Triple:
@@ -58,21 +63,31 @@ class Space(NamedTuple):
         return float(self.extent(side).prod())
 
     def side(self, voxels: float) -> float:
-        """The side of the cube that holds this many voxels."""
-        low, high = 1.0, max((n * h for n, h in zip(*self[:2], strict=True) if h < APART), default=1.0)
-        for _ in range(24):
-            middle = math.sqrt(low * high)
-            held = math.prod(min(max(middle / h, 1), n) for n, h in zip(*self[:2], strict=True))
-            low, high = (middle, high) if held < voxels else (low, middle)
-        return round_length(high)
+        """The side of the cube that holds this many voxels, or of the smallest that holds them all."""
+        axes = [(n, step) for n, step in zip(self.shape, self.spacing, strict=True) if step < APART]
+
+        def held(side: float) -> float:
+            return math.prod([min(max(side / step, 1), n) for n, step in axes])
+
+        # Between the sides at which an axis starts or stops growing, the count is a power of the side.
+        knots = sorted({1.0, *(step for _, step in axes), *(n * step for n, step in axes)})
+        for low, high in itertools.pairwise(knots):
+            if held(low) <= voxels < held(high):
+                power = sum(step <= low < n * step for n, step in axes)
+                return round_length(low * (voxels / held(low)) ** (1 / power))
+        return knots[-1]
 
     def stride(self, side: float, samples: float) -> Triple:
-        """The coarsest powers of two that leave about this many samples in a cube."""
+        """Powers of two that leave a cube at least so many samples, and three or more along each axis."""
         extent, stride = self.extent(side).tolist(), [1, 1, 1]
         while math.prod(extent) >= 2 * samples:
-            axis = max(range(3), key=lambda a: extent[a] * (stride[a] < MAX_STRIDE))
-            if stride[axis] == MAX_STRIDE or extent[axis] < 6:
+            room = [
+                n * (step < MAX_STRIDE and n >= _ROOM[step > 1])
+                for n, step in zip(extent, stride, strict=True)
+            ]
+            if not any(room):
                 break
+            axis = room.index(max(room))
             extent[axis] /= 2
             stride[axis] *= 2
         return triple(stride)

@@ -15,7 +15,7 @@ from adaslic.pipeline.fields import Field, Readable
 from adaslic.pipeline.run import Run
 from adaslic.pipeline.stages.survey import Scan
 
-_SAMPLES_PER_SUPERVOXEL = 100
+_SAMPLES_PER_SUPERVOXEL = 24
 _FAIR_SHARE = 0.8  # of its due; a lattice that holds less of a mask has missed thin parts
 
 
