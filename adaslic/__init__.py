@@ -10,6 +10,7 @@ _HOMES = {
     "InputError": "errors",
     "segment": "pipeline.segment",
     "open": "pipeline.result",
+    "from_labels": "pipeline.analysis.foreign",
     "Result": "pipeline.result",
     "Compute": "pipeline.compute",
     "AdaSLIC": "pipeline.settings",

@@ -99,7 +99,7 @@ def segmenting(
         "min_size": min_size,
         "mask": mask,
         "mask_label": mask_label or None,
-        "spacing": spacing and _numbers("--spacing", spacing, float),
+        "spacing": spacing and numbers("--spacing", spacing, float),
         "window": window,
         "per_slice": per_slice if slice_axis is None else slice_axis,
         "seed": seed,
@@ -122,16 +122,16 @@ def computing(
     """An `adaslic.Compute`."""
     from adaslic.pipeline.compute import Compute
 
-    blocks = _numbers("--chunks", chunks, int) if chunks and chunks != "auto" else "auto"
+    blocks = numbers("--chunks", chunks, int) if chunks and chunks != "auto" else "auto"
     return Compute(blocks, memory, scratch, scheduler, progress=not quiet, threads=threads)
 
 
-def _numbers(option: str, text: str, kind: type) -> Any:
+def numbers(option: str, text: str, kind: type) -> Any:
     try:
-        numbers = tuple(map(kind, text.split(",")))
+        found = tuple(map(kind, text.split(",")))
     except ValueError:
         raise InputError(f"{option} takes one number, or one per axis with commas; got {text!r}.") from None
-    return numbers if len(numbers) > 1 else numbers[0]
+    return found if len(found) > 1 else found[0]
 
 
 def _assignment(text: str) -> tuple[str, Any]:

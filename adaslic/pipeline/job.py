@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from adaslic.errors import InputError
-from adaslic.pipeline.checks import check_count, check_positive
+from adaslic.pipeline.checks import check_count, check_positive, check_window
 from adaslic.pipeline.fields import field_of
 from adaslic.pipeline.goal import goal_for
 from adaslic.pipeline.methods import METHODS
@@ -51,8 +51,7 @@ class Request:
             )
         for label in self.mask_label or ():
             check_count("mask_label", label, least=-(2**53))
-        if self.window is not None and not _is_range(self.window):
-            raise InputError(f"window must be two numbers, (low, high); got {self.window!r}.")
+        check_window(self.window)
 
     @property
     def r_min(self) -> float | None:
@@ -65,12 +64,6 @@ class Request:
     def describe(self) -> dict[str, Any]:
         settings = asdict(self)
         return {"method": self.method.name, **settings.pop("method"), **settings}
-
-
-def _is_range(window: Any) -> bool:
-    ends = np.array(window, object)
-    numbers = ends.shape == (2,) and all(isinstance(end, int | float | np.number) for end in ends)
-    return numbers and -np.inf < ends[0] < ends[1] < np.inf
 
 
 @dataclass(frozen=True)

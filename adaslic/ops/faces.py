@@ -1,0 +1,94 @@
+"""The faces that two regions share, tallied by pair."""
+
+import numpy as np
+
+from adaslic.ops.jit import formula, kernel
+from adaslic.ops.lanes import WIDTH, bits, load, lowest_bit
+from adaslic.ops.regions import floats
+from adaslic.ops.space import Triple
+
+_GOLDEN = np.uint64(0x9E3779B97F4A7C15)
+
+
+def shared_faces(
+    keys: np.ndarray, image: np.ndarray, owned: Triple, areas: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """The pairs of non-zero keys that touch, as lower << 32 | higher, and a row of sums for each.
+
+    Only the forward faces of the first `owned` voxels of each axis count. A row has the faces across z, y
+    and x, then for each channel the area where the step is finite, and the sum of area × |step|.
+    """
+    values, size = floats(image).reshape(len(image), keys.size), max(16, (keys.size // 64).bit_length())
+    while True:
+        pairs, sums = np.empty(2 ** (size - 2), np.uint64), np.zeros((2 ** (size - 2), 3 + 2 * len(image)))
+        count = _tally(keys, values, owned, areas, np.zeros(2**size, np.uint32), pairs, sums)
+        if count >= 0:
+            return pairs[:count].copy(), sums[:count].copy()
+        size += 2
+
+
+@formula
+def _changes(flat: np.ndarray, start: int, stop: int, offset: int, found: np.ndarray) -> int:
+    """List the voxels of start:stop whose key differs from the one `offset` further on."""
+    n = 0
+    while start + WIDTH <= stop:
+        base, changes = start, 0
+        while start + WIDTH <= stop and start - base < 64:
+            changes |= bits(load(flat, start) != load(flat, start + offset)) << (start - base)
+            start += WIDTH
+        while changes:
+            found[np.uint64(n)] = base + lowest_bit(changes)
+            n += 1
+            changes &= changes - 1
+    for rest in range(start, stop):
+        found[n] = rest
+        n += flat[rest] != flat[rest + offset]
+    return n
+
+
+@kernel
+def _tally(
+    keys: np.ndarray,
+    values: np.ndarray,
+    owned: Triple,
+    areas: np.ndarray,
+    slots: np.ndarray,
+    pairs: np.ndarray,
+    sums: np.ndarray,
+) -> int:
+    """Returns the number of pairs, or -1 if they do not fit. `slots` is a hash table of their rows."""
+    depth, height, width = keys.shape
+    flat, found = keys.reshape(keys.size), np.empty(width + 1, np.uint64)
+    one, mask, count = np.uint64(1), np.uint64(slots.size - 1), 0
+    for row in range(owned[0] * owned[1]):
+        z, y = row // owned[1], row % owned[1]
+        start = (z * height + y) * width
+        for axis in range(3):
+            if (axis == 0 and z + 1 == depth) or (axis == 1 and y + 1 == height):
+                continue
+            offset = height * width if axis == 0 else width if axis == 1 else 1
+            stop = start + min(owned[2], width - (axis == 2))
+            area = areas[axis]
+            for i in range(_changes(flat, start, stop, offset, found)):
+                here, there = found[i], found[i] + np.uint64(offset)
+                low, high = min(flat[here], flat[there]), max(flat[here], flat[there])
+                if low == 0:
+                    continue
+                pair = np.uint64(low) << np.uint64(32) | np.uint64(high)
+                slot = (pair * _GOLDEN >> np.uint64(32)) & mask
+                while slots[slot] and pairs[slots[slot] - one] != pair:
+                    slot = (slot + one) & mask
+                if not slots[slot]:
+                    if count == pairs.size:
+                        return -1
+                    pairs[count] = pair
+                    count += 1
+                    slots[slot] = count
+                k = slots[slot] - one
+                sums[k, axis] += 1
+                for channel in range(len(values)):
+                    step = abs(np.float64(values[channel, here]) - values[channel, there])
+                    if step < np.inf:
+                        sums[k, 3 + 2 * channel] += area
+                        sums[k, 4 + 2 * channel] += area * step
+    return count

@@ -1,0 +1,1 @@
+"""What users do next with supervoxels: measure, connect, paint, look at and score them."""

@@ -1,0 +1,66 @@
+"""A result, written as a store that `open` reopens."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from functools import partial
+from typing import TYPE_CHECKING, Any
+
+from adaslic.errors import InputError
+from adaslic.pipeline.analysis.passes import passing
+from adaslic.pipeline.blocks import Box
+from adaslic.pipeline.compute import Compute
+from adaslic.pipeline.fields import Field, field_of
+from adaslic.storage.store import ResultStore
+from adaslic.storage.volume import PathLike
+
+if TYPE_CHECKING:
+    from adaslic.pipeline.result import Result
+
+
+def keep(
+    result: "Result",
+    path: PathLike,
+    name: str,
+    overwrite: bool,
+    storage_options: Mapping[str, Any] | None,
+    compute: Compute | None,
+) -> None:
+    labels, ids = result.volume, result.ids
+    if ids[0] < 0 or ids[-1] >= 2**32:
+        raise InputError(
+            f"A result store holds ids from 0 to {2**32 - 1}, and these run from {ids[0]} to {ids[-1]}: "
+            "save them as NIfTI or NRRD."
+        )
+    image = result.image or labels  # OME-Zarr has no labels without an image
+    backdrop = replace(
+        labels.with_data(image.data, image.channel_axis, image.labels),
+        sources=(*labels.sources, *image.sources),
+        stored=image.stored,
+        planes=image.planes,
+    )
+    store = ResultStore(path, backdrop, name, overwrite, storage_options=storage_options)
+    stages = {
+        key: labels.with_data(stage, 0 if stage.ndim > len(labels.shape) else None)
+        for key, stage in result.extras.items()
+    }
+    try:
+        with passing([labels, *stages.values(), image], compute) as (run, fields):
+            shape = fields[0].shape
+            chunks = run.chunks(shape)[-len(labels.shape) :]
+            targets = [store.create_labels(chunks)]
+            for key, stage in result.extras.items():
+                lead = stage.shape[: -len(chunks)]
+                targets.append(store.create_extra(key, stage.shape, stage.dtype, (*lead, *chunks)))
+            for source, target in zip(fields, targets, strict=False):
+                out = field_of(target, labels.shape, source.channels)
+                run.map("save", partial(_copy, source, out), run.grid(shape).boxes)
+            for key, table in result.tables.items():
+                store.put_table(key, table)
+            attributes = {"n_segments": result.n_segments, "settings": dict(result.settings)}
+            store.publish({**attributes, "bare": result.image is None}, run.scheduler.compute)
+    finally:
+        store.discard()
+
+
+def _copy(source: Field, out: Field, box: Box) -> None:
+    out.write(box, source.read(box))

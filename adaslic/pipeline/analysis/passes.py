@@ -1,0 +1,98 @@
+"""One pass over volumes that share a grid: a task per block, and their rows added up by key."""
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from adaslic.pipeline.compute import Compute
+from adaslic.pipeline.fields import Field, field_of
+from adaslic.pipeline.run import Run, running
+from adaslic.storage.boxes import Box, BoxReader
+from adaslic.storage.volume import Volume
+
+_STORED_SIDE = {2: 4096, 3: 256}
+
+
+@contextmanager
+def passing(volumes: Sequence[Volume], compute: Compute | None) -> Iterator[tuple[Run, list[Field]]]:
+    """A run, and each volume as a field with channels. It may use a cluster if all of them are stores."""
+    compute = compute or Compute()
+    if isinstance(compute.chunks, str) and any(volume.stored is not None for volume in volumes):
+        compute = replace(compute, chunks=_STORED_SIDE[len(volumes[0].shape)])  # slabs would cut chunks
+    with running(compute, stored=all(volume.stored is not None for volume in volumes)) as run:
+        # A file that can only be read from its start is read once.
+        arrays = [run.reachable(v, "image") if v.planes is not None else boxes_of(v) for v in volumes]
+        yield run, [field_of(array, v.shape, v.n_channels) for array, v in zip(arrays, volumes, strict=True)]
+
+
+def boxes_of(volume: Volume) -> Any:
+    """An array whose slices are NumPy arrays, and that reads no more than it is asked for."""
+    if isinstance(volume.data, np.ndarray):
+        return volume.data
+    return volume.stored or volume.planes or _Computed(volume.data)
+
+
+class _Computed(BoxReader):
+    def __init__(self, array: Any) -> None:
+        self.array, self.shape, self.dtype, self.chunks = array, array.shape, array.dtype, array.chunksize
+
+    def read(self, box: Box) -> np.ndarray:
+        return self.array[box].compute(scheduler="synchronous")
+
+
+class Mapped(BoxReader):
+    """A reader of `function(labels)`, which has a leading axis if there are `channels`."""
+
+    def __init__(
+        self, labels: Volume, function: Callable[[np.ndarray], np.ndarray], dtype: Any, channels: int | None
+    ) -> None:
+        self.source, self.function, self.dtype = boxes_of(labels), function, np.dtype(dtype)
+        lead = () if channels is None else (channels,)
+        self.shape, self.chunks = (*lead, *labels.shape), (*lead, *self.source.chunks)
+
+    def read(self, box: Box) -> np.ndarray:
+        lead = self.ndim - self.source.ndim
+        return self.function(self.source[box[lead:]])[box[:lead]]
+
+
+class Groups:
+    """The rows that blocks returned, grouped by their keys."""
+
+    def __init__(self, keys: Sequence[np.ndarray]) -> None:
+        joined = np.concatenate(keys)
+        self._order = np.argsort(joined, kind="stable")
+        self._starts = np.flatnonzero(np.diff(joined[self._order], prepend=joined.dtype.type(0)))
+        self.keys = joined[self._order[self._starts]]
+
+    def rows(self, tables: Sequence[np.ndarray]) -> np.ndarray:
+        """One table of all blocks' rows, in order of key."""
+        return np.concatenate(tables)[self._order]
+
+    def reduce(self, function: np.ufunc, rows: np.ndarray) -> np.ndarray:
+        return function.reduceat(rows, self._starts)
+
+    def spread(self, values: np.ndarray) -> np.ndarray:
+        """Each group's value, for each of its rows."""
+        return np.repeat(values, np.diff(self._starts, append=len(self._order)), axis=0)
+
+
+def cell_sizes(volume: Volume) -> tuple[float, np.ndarray]:
+    """A voxel's volume, and the area of its faces across z, y and x. Sheared voxels are allowed for."""
+    ndim = len(volume.shape)
+    edges = volume.affine[:3, 3 - ndim : 3]
+    edges = edges / np.linalg.norm(edges, axis=0)
+    cosines, sides = edges.T @ edges, np.array(volume.spacing)
+
+    def measure(axes: list[int]) -> float:
+        return float(sides[axes].prod() * np.sqrt(np.linalg.det(cosines[np.ix_(axes, axes)]).round(12)))
+
+    areas = [measure([other for other in range(ndim) if other != axis]) for axis in range(ndim)]
+    return measure([*range(ndim)]), np.array([0.0, *areas][-3:])
+
+
+def channel_suffixes(volume: Volume) -> list[str]:
+    """What ends the names of each channel's columns."""
+    return [f"_{channel}" for channel in range(volume.n_channels)] if volume.n_channels > 1 else [""]
