@@ -187,47 +187,61 @@ def measure_pieces(
     return first, sums
 
 
+@formula
+def _new_faces(planes: np.ndarray, at: int, across: int, first: int, second: int) -> int:
+    """Of 16 voxels, those that differ from the one `across` before them, unless an earlier face says as much.
+
+    The earlier faces lie `first` and `second` before. Most faces repeat one, so few are left to list.
+    """
+    mine, theirs = load(planes, at), load(planes, at - across)
+    new = (mine != theirs) & (mine != 0) & (theirs != 0)
+    new = new & ((mine != load(planes, at - first)) | (theirs != load(planes, at - across - first)))
+    return bits(new & ((mine != load(planes, at - second)) | (theirs != load(planes, at - across - second))))
+
+
 @kernel
-def _contacts(
-    runs: Runs, pieces: np.ndarray, wanted: np.ndarray, linked: Triple, sides: int, out: Any
-) -> int:
+def _contacts(pieces: np.ndarray, linked: Triple, out: np.ndarray) -> int:
     depth, height, width = pieces.shape
-    flat = pieces.reshape(pieces.size)
+    pitch = width + 1
+    area = (height + 1) * pitch + WIDTH
+    planes = np.zeros(2 * area, np.uint32)  # this plane and the last, each after a row and a column of zeros
     recent = np.zeros(_RECENT, np.int64)
     n = 0
-    for row in range(depth * height):
-        z, y = row // height, row % height
-        for run in range(runs.first[row], runs.first[row + 1]):
-            piece = np.int64(runs.piece[run])
-            if not wanted[piece]:
-                continue
-            start, stop = np.int64(runs.start[run]), np.int64(runs.stop[run])
-            for side in range(sides):
-                axis, forward = side % 3, side < 3
-                place = z if axis == 0 else y if axis == 1 else stop - 1 if forward else start
-                if not linked[axis] or place == (pieces.shape[axis] - 1 if forward else 0):
-                    continue
-                offset = (height * width if axis == 0 else width if axis == 1 else 1) * (1 if forward else -1)
-                at = row * width + (place if axis == 2 else start) + offset
-                for i in range(at, at + (1 if axis == 2 else stop - start)):
-                    other = np.int64(flat[np.uint64(i)])
-                    if other != piece and other != 0:
-                        pair = min(piece, other) << 32 | max(piece, other)
-                        slot = (piece * other + piece + other) & (_RECENT - 1)
-                        out[min(n, out.size - 1)] = pair
-                        n += recent[slot] != pair
-                        recent[slot] = pair
+    for z in range(depth):
+        here, back = z % 2 * area + pitch + 1, area if z % 2 else -area
+        for y in range(height):
+            row, target = pieces[z, y], planes[here + y * pitch :]
+            for x in range(width):
+                target[x] = row[x]
+        for at in range(here, here + height * pitch - 1, WIDTH):
+            faces = _new_faces(planes, at, back, pitch, 1) * linked[0]
+            faces |= _new_faces(planes, at, pitch, back, 1) * linked[1] << WIDTH
+            faces |= _new_faces(planes, at, 1, back, pitch) * linked[2] << 2 * WIDTH
+            while faces:
+                bit = lowest_bit(faces)
+                faces &= faces - 1
+                i = at + (bit & (WIDTH - 1))
+                a = np.int64(planes[np.uint64(i)])
+                b = np.int64(
+                    planes[np.uint64(i - (back if bit < WIDTH else pitch if bit < 2 * WIDTH else 1))]
+                )
+                pair, slot = min(a, b) << 32 | max(a, b), (a * b + a + b) & (_RECENT - 1)
+                out[np.uint64(min(n, out.size - 1))] = pair
+                n += recent[slot] != pair
+                recent[slot] = pair
     return n
 
 
-def contacts(runs: Runs, pieces: np.ndarray, wanted: np.ndarray, linked: Triple) -> np.ndarray:
-    """The (n, 2) pairs of pieces that share a face and of which at least one is wanted."""
-    sides = 3 if wanted[1:].all() else 6
-    out = np.empty(16 * wanted.size, np.int64)
-    while (n := _contacts(runs, pieces, wanted, linked, sides, out)) >= out.size:
+def contacts(pieces: np.ndarray, count: int, linked: Triple) -> np.ndarray:
+    """The (n, 2) pairs of pieces that share a face, given how many pieces there are."""
+    out = np.empty(16 * count + 1, np.int64)
+    while (n := _contacts(pieces, linked, out)) >= out.size:
         out = np.empty(n + 1, np.int64)
-    pairs = np.sort(out[:n])
-    return pairs[np.diff(pairs, prepend=0) != 0].view(np.uint32).reshape(-1, 2)
+    pairs = out[:n]
+    pairs.sort()
+    distinct = np.ones(n, bool)
+    np.not_equal(pairs[1:], pairs[:-1], out=distinct[1:])
+    return pairs[distinct].view(np.uint32).reshape(-1, 2)
 
 
 def anchors(pieces: np.ndarray, axis: int, plane: int, linked: Triple) -> tuple[np.ndarray, ...]:

@@ -14,34 +14,32 @@ def painted(labels, linked=(1, 1, 1), diagonal=False):
     runs, names = pieces.find_pieces(labels, linked, diagonal)
     pieces.paint_runs(runs, np.arange(len(names), dtype=np.uint32), out := np.empty(labels.shape, np.uint32))
     np.testing.assert_array_equal(names[out], labels)
-    return runs, out
+    return out
 
 
 def test_pieces_match_scikit_image():
-    np.testing.assert_array_equal(painted(LABELS)[1], measure.label(LABELS, connectivity=1))
+    np.testing.assert_array_equal(painted(LABELS), measure.label(LABELS, connectivity=1))
 
 
 def test_diagonal_pieces_match_scikit_image():
     sparse = (np.random.default_rng(0).random(SHAPE) < 0.09).astype(np.uint8)
-    np.testing.assert_array_equal(painted(sparse, diagonal=True)[1], measure.label(sparse, connectivity=3))
+    np.testing.assert_array_equal(painted(sparse, diagonal=True), measure.label(sparse, connectivity=3))
 
 
 @pytest.mark.parametrize("axis", range(3))
 def test_pieces_do_not_cross_an_unlinked_axis(axis):
     apart = np.where(LABELS > 0, LABELS + 10 * np.indices(SHAPE)[axis], 0)
     linked = tuple(int(other != axis) for other in range(3))
-    np.testing.assert_array_equal(painted(LABELS, linked)[1], measure.label(apart, connectivity=1))
+    np.testing.assert_array_equal(painted(LABELS, linked), measure.label(apart, connectivity=1))
 
 
-@pytest.mark.parametrize("smaller_than", [5, np.inf])
-def test_contacts_match_brute_force(smaller_than):
-    runs, ids = painted(LABELS)
-    wanted = np.bincount(ids.ravel()) < smaller_than
+def test_contacts_match_brute_force():
+    ids = painted(LABELS)
     faces = np.concatenate(
         [np.stack([np.delete(ids, 0, a).ravel(), np.delete(ids, -1, a).ravel()], 1) for a in range(3)]
     )
-    faces = faces[(faces[:, 0] != faces[:, 1]) & faces.all(axis=1) & wanted[faces].any(axis=1)]
-    found = np.sort(pieces.contacts(runs, ids, wanted, (1, 1, 1)), axis=1)
+    faces = faces[(faces[:, 0] != faces[:, 1]) & faces.all(axis=1)]
+    found = np.sort(pieces.contacts(ids, 1, (1, 1, 1)), axis=1)
     assert sorted(found.tolist()) == np.unique(np.sort(faces, axis=1), axis=0).tolist()
 
 

@@ -76,12 +76,9 @@ class _Found(NamedTuple):
     seams: Seams
 
 
-def find_pieces(
-    run: Run, image: Readable, space: Space, labellers: Sequence[Labeller], smaller_than: float = np.inf
-) -> Pieces:
-    """Pairs are sure to be listed only if one of the two is `smaller_than` so many voxels."""
+def find_pieces(run: Run, image: Readable, space: Space, labellers: Sequence[Labeller]) -> Pieces:
     grid, field = run.grid(space.shape), run.field("pieces", space.shape, np.uint32)
-    parts = run.map("pieces", partial(_find, image, space, smaller_than, field), labellers, grid.boxes)
+    parts = run.map("pieces", partial(_find, image, space, field), labellers, grid.boxes)
     groups = stitch([part.seams for part in parts], [len(part.labels) for part in parts])
     count = max(int(group.max(initial=0)) for group in groups) + 1
     first = np.full(count, np.iinfo(np.int64).max)
@@ -101,9 +98,7 @@ def find_pieces(
     return Pieces(Labelling(field, grid, tables, count), labels, sums, pairs)
 
 
-def _find(
-    image: Readable, space: Space, smaller_than: float, out: Field, labeller: Labeller, box: Box
-) -> _Found:
+def _find(image: Readable, space: Space, out: Field, labeller: Labeller, box: Box) -> _Found:
     outer = overlap(box, space.linked)
     block = image.read(outer)
     pieces = labeller(outer, block)
@@ -112,6 +107,6 @@ def _find(
     first, sums = kernels.measure_pieces(runs, len(labels) - 1, block, skip, outer.start, space.shape)
     kernels.paint_runs(runs, np.arange(len(labels), dtype=np.uint32), pieces)
     out.write(box, pieces[box.within(outer)])
-    pairs = kernels.contacts(runs, pieces, sums[:, 0] < smaller_than, space.linked)
+    pairs = kernels.contacts(pieces, len(labels), space.linked)
     seams = seams_of(pieces, outer, box, space.shape, space.linked)
     return _Found(labels[1:], first[1:], sums[1:], pairs - 1, Seams(seams.voxels, seams.pieces - 1))
