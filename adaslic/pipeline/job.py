@@ -15,6 +15,7 @@ from adaslic.pipeline.outcome import Outcome, tables_of, write_labels, write_sta
 from adaslic.pipeline.result import Result
 from adaslic.pipeline.run import Run
 from adaslic.pipeline.settings import Settings
+from adaslic.pipeline.stages.automask import auto_mask
 from adaslic.pipeline.stages.survey import Mask, Scan, survey
 from adaslic.storage.volume import Volume
 
@@ -35,6 +36,7 @@ class Request:
     seed: int = 0
     per_slice: bool | int = False
     keep_stages: bool = False
+    auto_mask: bool = False
 
     def __post_init__(self) -> None:
         check_count("n_segments", self.n_segments, most=2**32 - 3, optional=True)
@@ -49,6 +51,8 @@ class Request:
             raise InputError(
                 f"min_size={self.min_size} is above size={self.size}. Both are sides, not volumes."
             )
+        if self.auto_mask and self.mask_label is not None:
+            raise InputError('mask="auto" has no labels for mask_label to pick: give a mask file.')
         for label in self.mask_label or ():
             check_count("mask_label", label, least=-(2**53))
         check_window(self.window)
@@ -132,6 +136,8 @@ class Job:
             mask = Mask(field_of(run.reachable(self.mask, "mask"), image.shape), request.mask_label)
         raw = field_of(voxels, image.shape, image.n_channels)
         spacing = (image.spacing[0], *image.spacing)[-3:]
+        if request.auto_mask:
+            mask = Mask(auto_mask(run, raw, spacing))
         scan = survey(run, raw, spacing, mask, self.slice_axis, request.window)
         size = request.size or request.r_min
         count = len(request.seeds) if request.seeds and not size else request.n_segments

@@ -62,8 +62,9 @@ def segment(
         `n_segments`.
     spacing : sequence of float, optional
         The voxel's size along each spatial axis. By default the file's, or 1.
-    mask : array, Volume or path, optional
-        Only voxels where it is not 0 are segmented, and the others have no effect on them.
+    mask : array, Volume, path or "auto", optional
+        Only voxels where it is not 0 are segmented, and the others have no effect on them. "auto" leaves
+        out the air around the body.
     mask_label : int or sequence of int, optional
         Use only these labels of the mask.
     channel_axis : int, optional
@@ -103,11 +104,12 @@ def segment(
     """
     labels = None if mask_label is None else tuple(np.atleast_1d(mask_label).tolist())
     settings = settings_for(method, {} if compactness is None else {"compactness": compactness})
+    auto = isinstance(mask, str) and mask == "auto"
     request = Request(
-        settings, n_segments, size, min_size, labels, window, seed, per_slice, bool(keep_stages)
+        settings, n_segments, size, min_size, labels, window, seed, per_slice, bool(keep_stages), auto
     )
     volume = as_volume(image, spacing, channel_axis)
-    job = Job(request, volume, None if mask is None else onto(mask, volume, labels=True))
+    job = Job(request, volume, None if mask is None or auto else onto(mask, volume, labels=True))
     if in_place and out is None and (out := volume.name) is None:
         raise InputError("in_place adds labels to the input, which must be an OME-Zarr store.")
     if out is None:

@@ -139,7 +139,9 @@ def _close_up(
     found: list[list[int]] = [[0] if n == 1 else [] for n in labels.shape]
     for view, plane in zip(shown, planes, strict=True):
         for side, (axis, step) in enumerate(zip(view.axes, view.steps, strict=True)):
-            found[axis] += (np.flatnonzero(np.sum(plane != 0, axis=1 - side)[::step]) * spans[axis].step).tolist()
+            found[axis] += (
+                np.flatnonzero(np.sum(plane != 0, axis=1 - side)[::step]) * spans[axis].step
+            ).tolist()
     if not all(found):
         return None
     low, high = np.array([(min(places), max(places) + 1) for places in found]).T
