@@ -22,6 +22,7 @@ COUNT = 3
 #: then a piece of its own, and joins a supervoxel that is close to it.
 UNCOVERED = 2**32 - 2
 _CUBE_BITS = 2
+_BANKS = 4  # of running totals, so that neighbours with one owner do not wait for each other's addition
 _FIELD_BITS = 21  # of each of the three tile coordinates that one addition sums
 _TILE_VOXELS = 2**14  # with sides of at most 2**7, a tile's sums fit in those bits
 
@@ -76,9 +77,20 @@ def bin_boxes(boxes: np.ndarray, origin: Triple, shape: Triple, tile: Triple, ov
 
 
 @formula
-def spatial_cost(position: int, centre: float, scale: float) -> Any:
-    offset = (position - centre) * scale
-    return np.float32(offset * offset)
+def spatial_cost(steps: Any, fraction: Any, scale: Any) -> Any:
+    """Along one axis, `steps` voxels from the voxel that the centre lies `fraction` beyond."""
+    offset = (steps - fraction) * scale
+    return offset * offset
+
+
+@formula
+def _seen_from(
+    centres: Any, k: int, axis: int, sample: int, stride: Triple, spacing: tuple[float, ...]
+) -> Any:
+    """spatial_cost's arguments for a sample. Whole steps keep float32 exact far from the origin."""
+    voxel = np.floor(centres[k, axis])
+    scale = spacing[axis] / centres[k, EXTENT]
+    return np.float32(sample * stride[axis] - voxel), np.float32(centres[k, axis] - voxel), np.float32(scale)
 
 
 @formula
@@ -134,11 +146,22 @@ def _add_tile(values: Any, owner: Any, size: Triple, greys: Any, tolerance: floa
                         owners[x] = 0
             row, first = (z << 2 * _FIELD_BITS) + (y << _FIELD_BITS), values[0, z, y]
             for x in range(size[2]):
-                totals[owners[x], 0] += row + x
-                totals[owners[x], 1] += (1 << 32) + np.int32(first[x])
+                slot = np.uint64(owners[x] * _BANKS + (x & (_BANKS - 1)))
+                totals[0, slot] += row + x
+                totals[1, slot] += (1 << 32) + np.int32(first[x])
             for channel in range(1, len(values)):
                 for x in range(size[2]):
-                    totals[owners[x], 1 + channel] += np.int32(values[channel, z, y, x])
+                    slot = np.uint64(owners[x] * _BANKS + (x & (_BANKS - 1)))
+                    totals[1 + channel, slot] += np.int32(values[channel, z, y, x])
+
+
+@formula
+def _take(totals: np.ndarray, row: int, place: int) -> Any:
+    total = 0
+    for slot in range(place * _BANKS, (place + 1) * _BANKS):
+        total += totals[row, np.uint64(slot)]
+        totals[row, np.uint64(slot)] = 0
+    return total
 
 
 @kernel
@@ -162,10 +185,16 @@ def _assign(
     values = np.zeros((channels, tile[0], tile[1], tile[2] + WIDTH), np.float32)
     best = np.zeros(values.shape[1:], np.float32)
     owner = np.zeros(values.shape[1:], np.uint32)  # 1 + the centre's place among the tile's members
-    cost_y, cost_x = np.empty(tile[1], np.float32), np.empty(tile[2] + WIDTH, np.float32)
+    ramp = np.empty(WIDTH, np.float32)
+    for x in range(WIDTH):
+        ramp[x] = x
+    step_z, step_y, step_x = np.float32(stride[0]), np.float32(stride[1]), np.float32(stride[2])
     means = np.empty(channels, np.float32)
-    ids, greys = np.zeros(len(centres) + 1, np.uint32), np.zeros(len(centres) + 1, np.float32)
-    totals = np.zeros((len(centres) + 1, 1 + channels), np.int64)
+    most = 0
+    for t in range(first.size - 1):
+        most = max(most, first[t + 1] - first[t])
+    ids, greys = np.zeros(most + 1, np.uint32), np.zeros(most + 1, np.float32)
+    totals = np.zeros((1 + channels, (most + 1) * _BANKS), np.int64)
     pitch, rows, columns = best.shape[2], -(-height // tile[1]), -(-width // tile[2])
     for t in range(first.size - 1):
         corner = (t // columns // rows * tile[0], t // columns % rows * tile[1], t % columns * tile[2])
@@ -181,23 +210,23 @@ def _assign(
             k = members[first[t] + place - 1]
             (z0, z1), (y0, y1) = _span(boxes, k, 0, start, size), _span(boxes, k, 1, start, size)
             x0, x1 = _span(boxes, k, 2, start, size)
-            inverse = 1 / centres[k, EXTENT]
-            for y in range(y1 - y0):
-                cost_y[y] = spatial_cost((start[1] + y0 + y) * stride[1], centres[k, 1], spacing[1] * inverse)
-            for x in range(x1 - x0):
-                cost_x[x] = spatial_cost((start[2] + x0 + x) * stride[2], centres[k, 2], spacing[2] * inverse)
-            store(cost_x, x1 - x0, np.inf)
+            steps_z, fraction_z, scale_z = _seen_from(centres, k, 0, start[0] + z0, stride, spacing)
+            first_y, fraction_y, scale_y = _seen_from(centres, k, 1, start[1] + y0, stride, spacing)
+            first_x, fraction_x, scale_x = _seen_from(centres, k, 2, start[2] + x0, stride, spacing)
+            end_y, end_x = first_y + np.float32(y1 - y0) * step_y, first_x + np.float32(x1 - x0) * step_x
             for channel in range(channels):
                 means[channel] = centres[k, VALUES + channel]
             grey, weight = means[0], weights[0]
             ids[place], greys[place] = names[k] if labels.size else k, grey
-            for z in range(z0, z1):
-                cost_z = spatial_cost((start[0] + z) * stride[0], centres[k, 0], spacing[0] * inverse)
-                for x in range(0, x1 - x0, WIDTH):
-                    across = load(cost_x, x) + cost_z
-                    at = (z * tile[1] + y0) * pitch + x0 + x
-                    for y in range(y1 - y0):
-                        cost = across + cost_y[y] + intensity_cost(load(values, at), grey, weight)
+            for x in range(-((x0 - x1) // WIDTH)):
+                steps_x = load(ramp, 0) * step_x + (first_x + np.float32(x * WIDTH) * step_x)
+                cost_x = where(steps_x < end_x, spatial_cost(steps_x, fraction_x, scale_x), np.inf)
+                for z in range(z1 - z0):
+                    across = cost_x + spatial_cost(steps_z + np.float32(z) * step_z, fraction_z, scale_z)
+                    at, steps_y = ((z0 + z) * tile[1] + y0) * pitch + x0 + x * WIDTH, first_y
+                    while steps_y < end_y:
+                        cost = across + spatial_cost(steps_y, fraction_y, scale_y)
+                        cost = cost + intensity_cost(load(values, at), grey, weight)
                         for channel in range(1, channels):
                             value = load(values, at + channel * best.size)
                             cost = cost + intensity_cost(value, means[channel], weights[channel])
@@ -205,22 +234,22 @@ def _assign(
                         closer = cost < lowest
                         store(best, at, where(closer, cost, lowest))
                         store(owner, at, where(closer, place, load(owner, at)))
-                        at += pitch
+                        at, steps_y = at + pitch, steps_y + step_y
         if labels.size:
             _write_labels((best, owner), corner, size, start, ids, labels)
             continue
         _add_tile(values, owner, size, greys, tolerance, totals)
         for place in range(1, count + 1):
             k = ids[place]
-            voxels = totals[place, 1] >> 32
+            positions, first_channel = _take(totals, 0, place), _take(totals, 1, place)
+            voxels = first_channel >> 32
             sums[k, COUNT] += voxels
+            sums[k, VALUES] += first_channel & (2**32 - 1)
             for axis in range(3):
-                within = (totals[place, 0] >> (2 - axis) * _FIELD_BITS) & (2**_FIELD_BITS - 1)
+                within = (positions >> (2 - axis) * _FIELD_BITS) & (2**_FIELD_BITS - 1)
                 sums[k, axis] += (within + voxels * start[axis]) * stride[axis]
-            totals[place, 0] = 0
-            for channel in range(channels):
-                sums[k, VALUES + channel] += totals[place, 1 + channel] & (2**32 - 1)
-                totals[place, 1 + channel] = 0
+            for channel in range(1, channels):
+                sums[k, VALUES + channel] += _take(totals, 1 + channel, place)
 
 
 def _tile(shape: Triple) -> Triple:
