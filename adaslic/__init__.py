@@ -9,6 +9,8 @@ __version__ = "0.1.0"
 _HOMES = {
     "InputError": "errors",
     "segment": "pipeline.segment",
+    "plan": "pipeline.segment",
+    "Plan": "pipeline.plan",
     "open": "pipeline.result",
     "from_labels": "pipeline.analysis.foreign",
     "Result": "pipeline.result",

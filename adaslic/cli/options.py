@@ -114,16 +114,17 @@ def computing(
     threads: Annotated[int | None, Option(help="Threads on this machine. Default: all cores.")] = None,
     memory: Annotated[str | None, Option(metavar="4GiB", help="The most memory to use.")] = None,
     scratch: Annotated[
-        str | None, Option(metavar="DIR", help="For work in progress. Default: beside OUT.")
+        str | None, Option(metavar="DIR", help="For work in progress. Default: inside OUT.")
     ] = None,
     scheduler: Annotated[str | None, Option(metavar="ADDRESS", help="A Dask cluster to run on.")] = None,
+    workers: Annotated[int | None, Option(metavar="N", help="Or, start N processes here.")] = None,
     quiet: Annotated[bool, Option("--quiet", "-q", help="Show no progress.")] = False,
 ) -> Any:
     """An `adaslic.Compute`."""
     from adaslic.pipeline.compute import Compute
 
     blocks = numbers("--chunks", chunks, int) if chunks and chunks != "auto" else "auto"
-    return Compute(blocks, memory, scratch, scheduler, progress=not quiet, threads=threads)
+    return Compute(blocks, memory, scratch, scheduler, progress=not quiet, threads=threads, workers=workers)
 
 
 def numbers(option: str, text: str, kind: type) -> Any:

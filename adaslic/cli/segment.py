@@ -1,4 +1,5 @@
 import time
+from contextlib import suppress
 from typing import Annotated, Any
 
 from typer import Argument, Option
@@ -19,12 +20,17 @@ def segment(
     name: options.Name = "supervoxels",
     in_place: Annotated[bool, Option("--in-place", help="Add the labels to IN, an OME-Zarr image.")] = False,
     overwrite: options.Overwrite = False,
+    dry_run: Annotated[
+        bool, Option("--dry-run", help="Print the tasks, memory and scratch that it would take.")
+    ] = False,
 ) -> None:
     """Cut an image into supervoxels.
 
     OUT is a label file (.nii.gz, .nrrd, .mha, .tif), or an OME-Zarr store (.zarr) that holds the image and
-    its labels. A run through a store keeps memory bounded.
+    its labels. A run through a store keeps memory bounded, and the same command resumes it. A label file
+    goes through a temporary store if it needs one.
     """
+    from adaslic.pipeline.compute import cluster_for
     from adaslic.storage.volume import check_output
 
     began = time.perf_counter()
@@ -36,9 +42,34 @@ def segment(
         check_output(out, overwrite, [*inputs, settings["mask"]])
         if settings["keep_stages"]:
             raise InputError("--keep-stages needs a store to keep them in: give an OUT that ends in .zarr.")
-    images = [adaslic.read(path, **reading) for path in inputs]
-    store = {"out": out, "name": name, "overwrite": overwrite, "in_place": in_place} if stored else {}
-    result = adaslic.segment(images if len(images) > 1 else images[0], **settings, **store, compute=compute)
-    if not stored:
+    clustered = bool(cluster_for(compute))
+    lazy = True if (stored or clustered or dry_run) and len(inputs) == 1 else None
+    images = [adaslic.read(path, **reading, lazy=lazy) for path in inputs]
+    job = {"image": images if len(images) > 1 else images[0], **settings, "compute": compute}
+    if dry_run:
+        plan = adaslic.plan(**job, out=out if stored or clustered else None)
+        print(plan)
+        if not plan.fits and settings["mask"] is None:
+            raise InputError(plan.refusal)
+        return
+    if stored:
+        count = adaslic.segment(**job, out=out, name=name, overwrite=overwrite, in_place=in_place).n_segments
+    else:
+        count = _to_file(job, out, overwrite, clustered)
+    print(f"{count} supervoxels in {time.perf_counter() - began:.1f} s: {out}")
+
+
+def _to_file(job: dict[str, Any], out: str, overwrite: bool, clustered: bool) -> int:
+    from adaslic.pipeline.plan import DoesNotFit
+
+    def save(result: Any) -> int:
         result.save(out, overwrite)
-    print(f"{result.n_segments} supervoxels in {time.perf_counter() - began:.1f} s: {out}")
+        return result.n_segments
+
+    if not clustered:
+        with suppress(DoesNotFit):
+            return save(adaslic.segment(**job))
+    from adaslic.pipeline.stored import temporary_store
+
+    with temporary_store(out, job["compute"]) as store:
+        return save(adaslic.segment(**job, out=store, overwrite=True))

@@ -2,6 +2,7 @@
 
 import itertools
 import math
+import operator
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -14,6 +15,7 @@ NONE: Triple = (0, 0, 0)
 EVERY: Triple = (1, 1, 1)
 _SMALLEST_SHARE = 2**16  # voxels; less work than this does not repay a task
 _LARGEST_SHARE = 2**22
+_CHUNK = 64**3  # voxels
 
 
 class Box(NamedTuple):
@@ -108,3 +110,44 @@ def shares(shape: Triple, threads: int) -> Triple:
     wanted = wanted if wanted <= threads else -(-wanted // threads) * threads
     slabs = max(n for n in range(1, wanted + 1) if wanted % n == 0 and (n == 1 or shape[0] >= 32 * n))
     return whole_strides((-(-shape[0] // slabs), -(-shape[1] // (wanted // slabs)), shape[2]))
+
+
+class Blocking(NamedTuple):
+    """How a run through a store cuts its fields. A run that resumes it must cut them in the same way."""
+
+    voxels: int  # in a block, at most
+    threads: int
+
+    def block(self, shape: Triple) -> Triple:
+        """A near-cube of whole chunks. A small field, such as a subsample, still has work for each thread."""
+        share = math.prod(shape) // min(2 * self.threads, 128) if self.threads > 1 else self.voxels
+        largest = multiple_of(EVERY, shape, min(self.voxels, max(share, _CHUNK)))
+        chunk = map(min, multiple_of(EVERY, shape, _CHUNK), largest)
+        even = map(operator.truediv, shape, Grid(shape, largest).counts)
+        return whole_strides(
+            triple([math.ceil(side / unit) * unit for side, unit in zip(even, chunk, strict=True)])
+        )
+
+
+def multiple_of(unit: Triple, shape: Triple, voxels: int) -> Triple:
+    """Double a box's shortest side, again and again, while it holds at most so many voxels of the shape."""
+    sides = list(unit)
+    while short := [axis for axis in (2, 1, 0) if sides[axis] < shape[axis]]:
+        longer = sides.copy()
+        longer[min(short, key=sides.__getitem__)] *= 2
+        if math.prod(map(min, longer, shape)) > voxels:
+            break
+        sides = longer
+    return triple(sides)
+
+
+def dividing(grid: Grid, wanted: Triple | None = None) -> Triple:
+    """Chunks near the `wanted` ones, by default 64³ voxels, of which each block holds whole ones."""
+    wanted = wanted or multiple_of(EVERY, triple(map(min, grid.block, grid.shape)), _CHUNK)
+
+    def nearest(length: int, side: int, aim: int) -> int:
+        if side >= length:
+            return min(aim, length)
+        return min((n for n in range(1, side + 1) if side % n == 0), key=lambda n: max(n / aim, aim / n))
+
+    return triple(map(nearest, grid.shape, grid.block, wanted))

@@ -1,26 +1,32 @@
 """A checked request to segment one image, and the running of it in memory or through a store."""
 
-from collections.abc import Mapping, Sequence
+import math
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import asdict, dataclass, replace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from adaslic.errors import InputError
+from adaslic.ops.space import Space, Triple
 from adaslic.pipeline.checks import check_count, check_positive, check_window
 from adaslic.pipeline.fields import field_of
 from adaslic.pipeline.goal import goal_for
+from adaslic.pipeline.intake import intake
 from adaslic.pipeline.methods import METHODS
 from adaslic.pipeline.outcome import Outcome, tables_of, write_labels, write_stages
 from adaslic.pipeline.result import Result
 from adaslic.pipeline.run import Run
 from adaslic.pipeline.settings import Settings
 from adaslic.pipeline.stages.automask import auto_mask
-from adaslic.pipeline.stages.survey import Mask, Scan, survey
+from adaslic.pipeline.stages.survey import Mask, Scan, bounding_box, survey
 from adaslic.storage.volume import Volume
 
 if TYPE_CHECKING:
     from adaslic.storage.store import ResultStore
+
+#: Refuses a job that cannot fit, given the part of the image to segment and its number of valid voxels.
+Admit = Callable[[Space, int], Any]
 
 
 @dataclass(frozen=True)
@@ -97,9 +103,29 @@ class Job:
             return 0 if 1 in self.image.shape[:1] else int(np.argmax(np.round(self.image.spacing, 4)))
         return int(axis) % 3
 
-    def in_memory(self, run: Run) -> Result:
+    @property
+    def volumes(self) -> list[Volume]:
+        return [self.image] if self.mask is None else [self.image, self.mask]
+
+    @property
+    def space(self) -> Space:
+        return self._space(field_of(None, self.image.shape).shape)
+
+    def _space(self, shape: Triple) -> Space:
+        return Space.of(shape, (self.image.spacing[0], *self.image.spacing)[-3:], self.slice_axis)
+
+    @property
+    def least_extent(self) -> tuple[Space, int]:
+        """What is sure to be segmented, before a mask has been read."""
+        if self.mask is None:
+            return self.space, 1 if self.request.auto_mask else math.prod(self.image.shape)
+        return self.space._replace(shape=(1, 1, 1)), 1
+
+    def in_memory(self, run: Run, admit: Admit = lambda space, voxels: None) -> Result:
         image = self.image
-        scan, outcome = self._segment(run, run.reachable(image, "image"))
+        voxels, scan, outcome = self._segment(run, admit)
+        if image.planes is not None:  # a file that was left on disk until it was known to fit
+            image = replace(image, data=voxels, planes=None)
         labels = np.zeros(image.shape, np.uint32)
         write_labels(run, outcome.labelling, scan.crop, field_of(labels, image.shape))
         stages = write_stages(run, outcome, scan.crop, image, lambda name, *array: np.zeros(*array))
@@ -110,9 +136,13 @@ class Job:
         volume, tables = image.with_data(labels, labels=True), tables_of(outcome, scan, image)
         return Result(volume, image, outcome.labelling.count, self._settings(outcome), stages, tables)
 
-    def through(self, run: Run, store: "ResultStore") -> None:
-        image, voxels = self.image, run.reachable(self.image, "image")
-        scan, outcome = self._segment(run, voxels)
+    def through(self, run: Run, store: "ResultStore", admit: Admit) -> None:
+        assert run.scratch is not None
+        image, run_id = self.image, run.scratch.record["id"]
+        voxels, scan, outcome = self._segment(run, admit)
+        run = replace(
+            run, scratch=None
+        )  # a rerun clears the store's drafts, so what follows is never replayed
         chunks = run.chunks(field_of(None, image.shape).shape)[-len(image.shape) :]
         write_labels(run, outcome.labelling, scan.crop, field_of(store.create_labels(chunks), image.shape))
 
@@ -122,28 +152,37 @@ class Job:
         write_stages(run, outcome, scan.crop, image, create)
         for name, table in tables_of(outcome, scan, image).items():
             store.put_table(name, table)
-        if voxels is not image.stored and voxels is not image.data:  # it was copied to scratch
-            import dask.array as da
-
-            image = replace(image, data=da.from_zarr(voxels), planes=None)
+        if self.mask is None or image.stored is None:  # scratch then has all of it, and is quicker to read
+            image = replace(image, data=voxels, stored=voxels, planes=None)
         run.report("publish", 0, 1)
         attributes = {"n_segments": outcome.labelling.count, "settings": self._settings(outcome)}
-        store.publish(attributes, run.scheduler.compute, image)
 
-    def _segment(self, run: Run, voxels: Any) -> tuple[Scan, Outcome]:
-        image, request, mask = self.image, self.request, None
+        def compute(*collections: Any) -> tuple[Any, ...]:
+            results = run.scheduler.compute(*collections)
+            run.report("publish", 0, 1)
+            return results
+
+        store.publish({**attributes, "run": run_id}, compute, image)
+
+    def _segment(self, run: Run, admit: Admit) -> tuple[Any, Scan, Outcome]:
+        image, request, mask, crop = self.image, self.request, None, None
         if self.mask is not None:
-            mask = Mask(field_of(run.reachable(self.mask, "mask"), image.shape), request.mask_label)
+            mask = Mask(field_of(intake(run, self.mask, "mask"), image.shape), request.mask_label)
+            crop = bounding_box(run, mask)
+            admit(self._space(crop.shape), 1)
+        voxels = intake(run, image, "image", crop)
         raw = field_of(voxels, image.shape, image.n_channels)
         spacing = (image.spacing[0], *image.spacing)[-3:]
         if request.auto_mask:
             mask = Mask(auto_mask(run, raw, spacing))
-        scan = survey(run, raw, spacing, mask, self.slice_axis, request.window)
+        scan = survey(run, raw, spacing, mask, self.slice_axis, request.window, crop)
+        if mask is not None:
+            admit(scan.space, scan.voxels)
         size = request.size or request.r_min
         count = len(request.seeds) if request.seeds and not size else request.n_segments
         goal = goal_for(scan.space, scan.voxels, count, size, request.min_size)
         goal = goal._replace(seed=int(request.seed), keep_stages=request.keep_stages)
-        return scan, METHODS[type(request.method)](run, scan, goal, request.method)
+        return voxels, scan, METHODS[type(request.method)](run, scan, goal, request.method)
 
     def _settings(self, outcome: Outcome) -> Mapping[str, Any]:
         return {**self.request.describe(), "spacing": self.image.spacing, "found": dict(outcome.found)}

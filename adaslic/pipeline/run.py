@@ -2,23 +2,23 @@
 
 A task reads its block and some overlap from fields, calls `ops`, writes only its own block of a new field,
 and returns a small summary. It never writes to a field that any task reads, so it can be retried. The
-driver reads no field; it sees only the summaries.
+driver reads no field; it sees only the summaries. So a run through a store, which keeps them, can be
+replayed up to the stage in which it died.
 """
 
 import itertools
-import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import dataclass
 from functools import partial
 from typing import TYPE_CHECKING, Any, TypeVar
 
 import numpy as np
 
-from adaslic.errors import InputError
-from adaslic.ops.space import Triple, triple
-from adaslic.pipeline.blocks import EVERY, NONE, Box, Grid, shares, whole_strides
-from adaslic.pipeline.compute import Compute, Scheduler, scheduler_for
-from adaslic.pipeline.fields import Field, field_of
+from adaslic.ops.space import Triple
+from adaslic.pipeline.blocks import EVERY, NONE, Blocking, Box, Grid, dividing, shares
+from adaslic.pipeline.compute import Compute, Scheduler, compute_input, scheduler_for
+from adaslic.pipeline.fields import Field
 from adaslic.pipeline.progress import Report, reporting
 from adaslic.storage.volume import Volume
 
@@ -26,26 +26,25 @@ if TYPE_CHECKING:
     from adaslic.storage.scratch import Scratch
 
 Summary = TypeVar("Summary")
-_STORED_BLOCK = 256**3
 
 
+@dataclass(frozen=True)
 class Run:
     """One job. Its fields are Zarr arrays in `scratch`, or NumPy arrays if there is none."""
 
-    def __init__(self, compute: Compute, scheduler: Scheduler, report: Report, scratch: "Scratch | None"):
-        self.compute, self.scheduler, self.report, self.scratch = compute, scheduler, report, scratch
+    compute: Compute
+    scheduler: Scheduler
+    report: Report
+    scratch: "Scratch | None" = None
+    blocking: Blocking | None = None
 
     def grid(self, shape: Triple) -> Grid:
         """The blocks for a field of this shape."""
-        chunks = self.compute.chunks
-        if not isinstance(chunks, str):
-            sides = list(chunks) if isinstance(chunks, Sequence) else [chunks] * 3
-            if len(sides) != 3 and (len(sides), shape[0]) != (2, 1):
-                raise InputError(f"chunks must be one number, or one per spatial axis; got {chunks}.")
-            return Grid(shape, whole_strides(triple([1, *sides][-3:])))
-        if self.scratch is None:
-            return Grid(shape, shares(shape, self.scheduler.threads))
-        return Grid(shape, _cube(shape, _STORED_BLOCK))
+        if block := self.compute.block(shape):
+            return Grid(shape, block)
+        return Grid(
+            shape, self.blocking.block(shape) if self.blocking else shares(shape, self.scheduler.threads)
+        )
 
     def field(
         self, name: str, shape: Triple, dtype: Any, channels: int | None = None, stride: Triple = EVERY
@@ -55,66 +54,44 @@ class Run:
         lead = () if channels is None else (channels,)
         if self.scratch is None:
             return Field(np.empty((*lead, *samples), dtype), samples, channels)
-        chunks = self.chunks(shape, stride)
+        grid = Grid(samples, Box(NONE, self.grid(shape).block).sampled(stride).stop)
+        # A file can be read in part, so a block is one file. An object on S3 is fetched whole.
+        chunks = dividing(grid, grid.block if self.scratch.folder.local else None)
         return Field(self.scratch.create(name, (*lead, *samples), dtype, (*lead, *chunks)), samples, channels)
 
-    def chunks(self, shape: Triple, stride: Triple = EVERY) -> Triple:
-        """Zarr chunks that divide the blocks of `grid(shape)`, so that each task owns whole ones."""
-        sides = [side // step for side, step in zip(self.grid(shape).block, stride, strict=True)]
-        samples = Box(NONE, shape).sampled(stride).stop
-        while math.prod(map(min, sides, samples)) > 64**3:
-            axis = max(range(3), key=lambda a: min(sides[a], samples[a]) * (sides[a] % 2 == 0))
-            if sides[axis] % 2:
-                break
-            sides[axis] //= 2
-        return triple([*map(min, sides, samples)])
+    def chunks(self, shape: Triple) -> Triple:
+        """Chunks for an output. They divide the blocks of `grid(shape)`, so each task owns whole ones."""
+        return dividing(self.grid(shape))
 
     def map(self, name: str, task: Callable[..., Summary], *arguments: Iterable[Any]) -> list[Summary]:
-        """Run a stage: task(a, b, ...) for each a, b, ... of the `arguments`, as the built-in `map` does."""
-        tasks = [partial(task, *row) for row in zip(*arguments, strict=True)]
+        """Run a stage: task(a, b, ...) for each a, b, ... of the `arguments`, as the built-in `map` does.
+
+        A summary is made of numbers, arrays, tuples, lists and named tuples.
+        """
+        work = partial(self.execute, name, [partial(task, *row) for row in zip(*arguments, strict=True)])
+        return self.scratch.journal.recall(name, work) if self.scratch else work()
+
+    def execute(self, name: str, tasks: Sequence[Callable[[], Summary]]) -> list[Summary]:
+        """Run a stage that is never replayed."""
         if not tasks:
             return []
         done = itertools.count(1)
         self.report(name, 0, len(tasks))
-        return self.scheduler.run(name, [*tasks], lambda: self.report(name, next(done), len(tasks)))
+        return self.scheduler.run(name, tasks, lambda: self.report(name, next(done), len(tasks)))
 
     def reachable(self, volume: Volume, name: str) -> Any:
-        """A volume's voxels as an array that tasks can read by the box. A Dask array is computed once."""
+        """A volume's voxels as an array that can be read by the box. A Dask array is computed once."""
+        if isinstance(volume.data, np.ndarray):
+            return volume.data
         if volume.stored is not None:
             return volume.stored
-        if isinstance(volume.data, np.ndarray) and self.scheduler.local:
-            return volume.data
-        import dask.array as da
-
-        if self.scratch is None:
-            return self.scheduler.compute(volume.data)[0]
-        chunks = self.chunks(field_of(None, volume.shape).shape)[-len(volume.shape) :]
-        lead = volume.data.shape[: volume.channel_axis is not None]
-        target = self.scratch.create(name, volume.data.shape, volume.data.dtype, (*lead, *chunks))
-        if isinstance(volume.data, np.ndarray):
-            target[...] = volume.data
-        else:
-            data = volume.data.rechunk(target.chunks)
-            self.scheduler.compute(da.store(data, target, lock=False, compute=False))
-        return target
-
-
-def _cube(shape: Triple, voxels: int) -> Triple:
-    """Sides in powers of two, as equal as the shape allows, for a block of at most this many voxels."""
-    sides = [2 ** math.ceil(math.log2(length)) for length in shape]
-    while math.prod(map(min, sides, shape)) > voxels:
-        sides[sides.index(max(sides))] //= 2
-    return whole_strides(triple(sides))
+        self.report(f"read-{name}", 0, 1)
+        return compute_input(volume.data, self.compute) if volume.planes is None else volume.planes[...]
 
 
 @contextmanager
-def running(
-    compute: Compute | None = None, scratch: "Scratch | None" = None, stored: bool = False
-) -> Iterator[Run]:
+def running(compute: Compute | None = None, stored: bool = False) -> Iterator[Run]:
     """Open a run. `stored` says that its tasks touch only stores, and so may go to a cluster."""
     compute = compute or Compute()
-    with (
-        scheduler_for(compute, stored or scratch is not None) as scheduler,
-        reporting(compute.progress) as report,
-    ):
-        yield Run(compute, scheduler, report, scratch)
+    with scheduler_for(compute, stored) as scheduler, reporting(compute.progress) as report:
+        yield Run(compute, scheduler, report)

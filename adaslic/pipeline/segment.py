@@ -1,15 +1,17 @@
 """`segment`: check what the caller gave, and run it."""
 
-import hashlib
+import math
 from collections.abc import Mapping, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from adaslic.errors import InputError
-from adaslic.pipeline.compute import Compute
+from adaslic.pipeline.compute import Compute, Threads, scheduler_for, threads_per_worker
 from adaslic.pipeline.job import Job, Request
 from adaslic.pipeline.methods import DEFAULT, settings_for
+from adaslic.pipeline.plan import Plan, Planner, is_tiny, refuse_unfit
 from adaslic.pipeline.result import Result, open
 from adaslic.pipeline.run import running
 from adaslic.pipeline.settings import Settings
@@ -77,7 +79,8 @@ def segment(
     per_slice : bool or int
         Segment each slice on its own: True cuts across the thickest axis, or give the axis.
     out : path or URL, optional
-        An OME-Zarr store to run through and keep the result in. Memory then stays bounded.
+        An OME-Zarr store to run through and keep the result in. Memory then stays bounded, the work can
+        go to a cluster, and the same call continues a run that was interrupted.
     name : str
         The labels go under labels/NAME in the store.
     overwrite : bool
@@ -87,7 +90,7 @@ def segment(
     keep_stages : bool
         Keep the method's steps in `Result.stages`.
     storage_options : mapping, optional
-        For fsspec, to reach `out`.
+        For fsspec, to reach URLs.
     compute : Compute, optional
         How to run. It never changes the labels.
 
@@ -102,33 +105,115 @@ def segment(
     >>> result.labels.shape
     (40, 41, 42)
     """
+    job = _job(
+        image,
+        n_segments,
+        size=size,
+        method=method,
+        compactness=compactness,
+        min_size=min_size,
+        spacing=spacing,
+        mask=mask,
+        mask_label=mask_label,
+        channel_axis=channel_axis,
+        window=window,
+        seed=seed,
+        per_slice=per_slice,
+        keep_stages=keep_stages,
+        storage_options=storage_options,
+        lazy=True if out is not None and not isinstance(image, list | tuple) else None,
+    )
+    compute = compute or Compute()
+    if in_place and out is None and (out := job.image.name) is None:
+        raise InputError("in_place adds labels to the input, which must be an OME-Zarr store.")
+    if out is None:
+        return _in_memory(job, compute)
+
+    from adaslic.pipeline.stored import run_stored
+    from adaslic.storage.store import ResultStore
+
+    store_for = partial(ResultStore, out, job.image, name, in_place=in_place, storage_options=storage_options)
+    root = run_stored(job, compute, store_for, overwrite, storage_options)
+    return open(root.url, name, root.options)
+
+
+def _in_memory(job: Job, compute: Compute) -> Result:
+    with running(compute) as run:
+        if is_tiny(job, compute):
+            return job.in_memory(run)
+        planner = Planner.of(job, compute, run.scheduler)
+
+        def admit(*extent: Any) -> None:
+            refuse_unfit(planner.in_memory(*extent))
+
+        admit(*job.least_extent)
+        return job.in_memory(run, admit)
+
+
+def plan(
+    image: Any,
+    n_segments: int | None = None,
+    *,
+    out: PathLike | None = None,
+    name: str = "supervoxels",
+    overwrite: bool = False,
+    in_place: bool = False,
+    compute: Compute | None = None,
+    **settings: Any,
+) -> Plan:
+    """Work out what `segment` would take, from the same arguments, without segmenting or writing anything.
+
+    An image that has no `out` and does not fit in memory gets the plan of a run through a store.
+
+    Examples
+    --------
+    >>> import dask.array as da
+    >>> huge = da.zeros((2048, 2048, 2048), dtype="uint16")
+    >>> planned = plan(huge, size=20, out="result.zarr", compute=Compute(memory="64GiB", threads=2))
+    >>> planned.block, planned.fits
+    ((256, 256, 256), True)
+    """
+    job, compute = _job(image, n_segments, **settings), compute or Compute()
+    extent = job.space, math.prod(job.image.shape)
+    if out is None and not in_place:
+        with scheduler_for(compute, stored=False) as threads:
+            if (in_memory := Planner.of(job, compute, threads).in_memory(*extent)).fits:
+                return in_memory
+    if compute.workers:
+        planner = Planner.of(job, compute, Threads(compute.workers * threads_per_worker(compute)))
+    else:
+        with scheduler_for(compute, stored=True) as scheduler:
+            planner = Planner.of(job, compute, scheduler)
+    return planner.stored(*extent, planner.blocking())
+
+
+def _job(
+    image: Any,
+    n_segments: int | None,
+    *,
+    size: float | None = None,
+    method: str | Settings = DEFAULT,
+    compactness: float | None = None,
+    min_size: float | None = None,
+    spacing: Sequence[float] | float | None = None,
+    mask: Any = None,
+    mask_label: int | Sequence[int] | None = None,
+    channel_axis: int | None = None,
+    window: tuple[float, float] | None = None,
+    seed: int = 0,
+    per_slice: bool | int = False,
+    keep_stages: bool = False,
+    storage_options: Mapping[str, Any] | None = None,
+    lazy: bool | None = None,
+) -> Job:
     labels = None if mask_label is None else tuple(np.atleast_1d(mask_label).tolist())
     settings = settings_for(method, {} if compactness is None else {"compactness": compactness})
     auto = isinstance(mask, str) and mask == "auto"
     request = Request(
         settings, n_segments, size, min_size, labels, window, seed, per_slice, bool(keep_stages), auto
     )
-    volume = as_volume(image, spacing, channel_axis)
-    job = Job(request, volume, None if mask is None or auto else onto(mask, volume, labels=True))
-    if in_place and out is None and (out := volume.name) is None:
-        raise InputError("in_place adds labels to the input, which must be an OME-Zarr store.")
-    if out is None:
-        with running(compute) as run:
-            return job.in_memory(run)
-
-    from adaslic.storage.scratch import Scratch
-    from adaslic.storage.store import ResultStore
-
-    store = ResultStore(out, volume, name, overwrite, in_place, storage_options)
-    token = hashlib.sha256(store.group.url.encode()).hexdigest()[:12]
-    chosen = compute and compute.scratch
-    scratch = Scratch(
-        f"{chosen}/adaslic-{token}" if chosen else f"{store.root.url}.scratch-{token}", storage_options
-    )
-    try:
-        with running(compute, scratch) as run:
-            job.through(run, store)
-    finally:
-        store.discard()
-        scratch.clear()
-    return open(store.root.url, name, storage_options)
+    volume = as_volume(image, spacing, channel_axis, storage_options, lazy)
+    if mask is None or auto:
+        return Job(request, volume, None)
+    mask = as_volume(mask, storage_options=storage_options, lazy=None)
+    return Job(request, volume, onto(mask, volume, labels=True))

@@ -93,10 +93,11 @@ def survey(
     mask: Mask | None = None,
     slice_axis: int | None = None,
     window: Sequence[float] | None = None,
+    crop: Box | None = None,
 ) -> Scan:
-    crop = Box(NONE, raw.shape)
+    """`crop` is the mask's bounding box, if that is known."""
+    crop = crop or (Box(NONE, raw.shape) if mask is None else bounding_box(run, mask))
     if mask is not None:
-        crop = _bounding_box(run, mask)
         raw, mask = raw.crop(crop), Mask(mask.field, mask.labels, crop)
     space = Space.of(crop.shape, spacing, slice_axis)
     boxes = run.grid(crop.shape).boxes
@@ -176,7 +177,7 @@ def _extremes(raw: Field, mask: Mask | None, box: Box) -> np.ndarray:
     return np.array([values.min(axis=1), values.max(axis=1)], float)
 
 
-def _bounding_box(run: Run, mask: Mask) -> Box:
+def bounding_box(run: Run, mask: Mask) -> Box:
     boxes = [box for box in run.map("crop", partial(_bounds, mask), run.grid(mask.shape).boxes) if box]
     if not boxes:
         held = "no voxel" if mask.labels is None else f"no voxel of label {', '.join(map(str, mask.labels))}"

@@ -1,0 +1,240 @@
+"""What a job will take, worked out from its shape alone, and the blocks that make it fit."""
+
+import math
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, NamedTuple
+
+import numpy as np
+
+from adaslic.errors import InputError
+from adaslic.ops.space import Space
+from adaslic.pipeline import memory
+from adaslic.pipeline.blocks import Blocking, Grid, shares
+from adaslic.pipeline.compute import Compute, Scheduler
+from adaslic.pipeline.goal import goal_for
+from adaslic.pipeline.intake import source_chunks
+
+if TYPE_CHECKING:
+    from adaslic.pipeline.job import Job
+
+
+class Cost(NamedTuple):
+    """Bytes, as benchmarks/scale.py measures them on real scans. A pair is (fixed, per channel)."""
+
+    fields: tuple[float, float]  # per voxel, of all the fields that a run makes
+    task: tuple[float, float]  # per voxel of a block and its halo
+    supervoxel: tuple[float, float]  # of the driver's tables
+    passes: int  # about how many tasks a block gets
+    halo: float = 0  # in sides of a supervoxel, for a field of one byte
+    blockwise: bool = True
+
+
+COSTS = {
+    "slic": Cost(fields=(4, 2.3), task=(14, 4), supervoxel=(900, 100), passes=9),
+    "adaslic": Cost(fields=(6.5, 2.3), task=(16, 6), supervoxel=(1200, 100), passes=16, halo=4),
+    "refined": Cost(fields=(14, 4.3), task=(24, 8), supervoxel=(3000, 300), passes=24),
+    "ltridp": Cost(fields=(4, 4.6), task=(16, 12), supervoxel=(1500, 200), passes=12),
+    "dbscan": Cost(fields=(4, 2), task=(24, 4), supervoxel=(900, 100), passes=5, blockwise=False),
+}
+PROCESS = 350 * 2**20  # Python, the libraries and the compiler
+_BLOCKS = [2**power for power in range(24, 14, -1)]  # voxels
+_OVERLAP = 20  # voxels that filters add to a block's side
+_WORKER_SHARE = 0.6  # of its limit, above which a Dask worker starts to spill
+_TINY = 2**21  # values; the check would take longer than the job
+
+
+@dataclass(frozen=True)
+class Plan:
+    """What `segment` will take. With a mask, the figures are those of the whole image.
+
+    Attributes
+    ----------
+    stored : bool
+        Whether this is a run through a store: it has an `out`, or it needs one to fit.
+    block : tuple of int
+        The voxels that one task works on.
+    threads : int
+        Tasks that run at once.
+    tasks, supervoxels : int
+        About how many there will be.
+    memory : int
+        The most bytes in use on this machine. With a cluster elsewhere, those of the driver.
+    task_memory : int
+        The most bytes that one task holds.
+    available, worker_available : int
+        The limits for those two. The second is for a cluster only.
+    scratch : int
+        Bytes of work in progress, which are removed at the end.
+    blockwise : bool
+        Whether the method can work on one block at a time.
+    fits : bool
+
+    Examples
+    --------
+    >>> import adaslic
+    >>> adaslic.plan(np.zeros((20, 21, 22)), 50).fits
+    True
+    """
+
+    stored: bool
+    block: tuple[int, ...]
+    threads: int
+    tasks: int
+    supervoxels: int
+    memory: int
+    task_memory: int
+    available: int
+    worker_available: int | None
+    scratch: int
+    blockwise: bool
+
+    @property
+    def fits(self) -> bool:
+        return self.memory <= self.available and self.task_memory <= (self.worker_available or math.inf)
+
+    @property
+    def refusal(self) -> str:
+        """Why it does not fit, and a way out."""
+        if self.memory <= self.available:
+            return (
+                f"A task needs {readable(self.task_memory)} of memory, and a worker has room for "
+                f"{readable(self.worker_available or 0)} a thread: give workers more memory or fewer "
+                "threads, or ask for smaller supervoxels or chunks."
+            )
+        if not self.blockwise:
+            fix = "this method works on the whole image at once, so use another, or a mask"
+        elif not self.stored:
+            fix = 'run it through a store, with out="result.zarr"'
+        elif self.threads * self.task_memory > self.memory / 2:
+            fix = "allow more memory, or ask for smaller supervoxels or chunks"
+        else:
+            fix = "allow more memory, use a mask or a coarser --level, or ask for larger supervoxels"
+        needed, available = readable(self.memory), readable(self.available)
+        return f"This job needs {needed} of memory, and {available} is available: {fix}."
+
+    def __str__(self) -> str:
+        limit = f" of {readable(self.worker_available)}" if self.worker_available else ""
+        lines = {
+            "runs": "through a store" if self.stored else "in memory",
+            "supervoxels": f"about {self.supervoxels:,}",
+            "blocks": f"{' x '.join(map(str, self.block))} voxels, {self.threads} at a time",
+            "tasks": f"about {self.tasks:,}",
+            "memory": f"{readable(self.memory)} of {readable(self.available)} available",
+            "memory a task": readable(self.task_memory) + limit,
+            "scratch": readable(self.scratch),
+        }
+        return "\n".join(f"{name:<14}{value}" for name, value in lines.items())
+
+
+def readable(size: float) -> str:
+    power = min(max(int(math.log2(max(size, 1)) // 10), 0), 5)
+    return f"{size / 1024**power:.4g} {('B', 'KiB', 'MiB', 'GiB', 'TiB', 'PiB')[power]}"
+
+
+@dataclass(frozen=True)
+class Planner:
+    """Plans for one job on one machine or cluster."""
+
+    job: "Job"
+    compute: Compute
+    threads: int
+    available: int
+    worker_available: int | None = None
+    elsewhere: bool = False  # tasks take no memory here
+
+    @classmethod
+    def of(cls, job: "Job", compute: Compute, scheduler: Scheduler) -> "Planner":
+        held = sum(volume.data.nbytes for volume in job.volumes if isinstance(volume.data, np.ndarray))
+        available = compute.memory_bytes or memory.available() + PROCESS + held
+        if scheduler.local or compute.workers:
+            return cls(job, compute, scheduler.threads, available)
+        limits = scheduler.limits() + ([(compute.memory_bytes, 1)] if compute.memory_bytes else [])
+        room = [min(_WORKER_SHARE * limit, limit - PROCESS) / threads for limit, threads in limits]
+        return cls(job, compute, scheduler.threads, available, max(int(min(room)), 1) if room else None, True)
+
+    def in_memory(self, space: Space, voxels: int) -> Plan:
+        """For the part of the image that `space` covers, with so many valid voxels."""
+        grid = Grid(space.shape, self.compute.block(space.shape) or shares(space.shape, self.threads))
+        plan = self._plan(space, voxels, grid, self.threads, stored=False)
+        labels = math.prod(self.job.image.shape) * (4 + 13 * self.job.request.keep_stages)
+        held = sum(volume.data.nbytes for volume in self.job.volumes if isinstance(volume.data, np.ndarray))
+        return replace(plan, memory=plan.memory + plan.scratch + labels + held, scratch=0)
+
+    def stored(self, space: Space, voxels: int, blocking: Blocking) -> Plan:
+        """With as many threads as fit."""
+        grid = Grid(space.shape, self.compute.block(space.shape) or blocking.block(space.shape))
+        held = sum(volume.data.nbytes for volume in self.job.volumes if isinstance(volume.data, np.ndarray))
+        fewest = self.threads if self.elsewhere or self.compute.workers else 1
+        for threads in range(self.threads, fewest - 1, -1):
+            plan = self._plan(space, voxels, grid, threads, stored=True)
+            plan = replace(plan, memory=plan.memory + held + PROCESS * (self.compute.workers or 0))
+            if plan.fits:
+                break
+        return plan
+
+    def blocking(self) -> Blocking:
+        """The largest blocks that keep every thread busy, or failing that, as many as can be."""
+        space = self.job.space
+        options = [Blocking(voxels, self.threads) for voxels in _BLOCKS]
+        # A mask may leave room for its tables where the whole image does not.
+        for voxels in (math.prod(space.shape), math.prod(space.shape) // 16 + 1):
+            plans = {option: self.stored(space, voxels, option) for option in options}
+            if fitting := [option for option, plan in plans.items() if plan.fits]:
+                return max(fitting, key=lambda option: _speed(plans[option], space))
+        return options[-1]
+
+    def _plan(self, space: Space, voxels: int, grid: Grid, threads: int, stored: bool) -> Plan:
+        job, request, channels = self.job, self.job.request, self.job.image.n_channels
+        cost = COSTS[request.method.name]
+        fields, task, supervoxel = (fixed + each * channels for fixed, each in cost[:3])
+        count = request.n_segments and min(request.n_segments, voxels)
+        goal = goal_for(space, voxels, count, request.size or request.r_min, request.min_size)
+        supervoxels = len(request.seeds or ()) or goal.n_segments or round(voxels / space.voxels(goal.side))
+
+        def padded(extra: np.ndarray | float) -> float:
+            sides = np.add(grid.block if cost.blockwise else space.shape, extra)
+            return float(np.minimum(sides, space.shape).prod())
+
+        raw = sum(volume.data.dtype.itemsize * volume.n_channels for volume in job.volumes)
+        uncapped = getattr(request.method, "max_distance", "auto") is None
+        halo = math.inf if uncapped else 2 * cost.halo * goal.side / np.array(space.spacing)
+        unpacking = 3 * raw * max(math.prod(source_chunks(volume)) for volume in job.volumes)
+        task_memory = max((task + raw) * padded(_OVERLAP), 3 * padded(halo), unpacking)
+        blocks = math.prod(grid.counts)
+        running = 0 if self.elsewhere else min(threads, blocks if cost.blockwise else 1)
+        # Large supervoxels shed as many strays as small ones do, voxel for voxel.
+        tables = supervoxel * max(supervoxels, voxels / 1000)
+        lazy = [volume for volume in job.volumes if stored or not isinstance(volume.data, np.ndarray)]
+        copies = sum(volume.data.dtype.itemsize * volume.n_channels for volume in lazy)
+        return Plan(
+            stored=stored,
+            block=tuple(map(min, grid.block, space.shape))[-len(job.image.shape) :],
+            threads=threads,
+            tasks=cost.passes * blocks,
+            supervoxels=supervoxels,
+            memory=int(PROCESS + running * task_memory + tables),
+            task_memory=int(task_memory),
+            available=self.available,
+            worker_available=self.worker_available,
+            scratch=int((fields + copies) * math.prod(space.shape) + stored * 2 * tables),
+            blockwise=cost.blockwise,
+        )
+
+
+def _speed(plan: Plan, space: Space) -> float:
+    """Threads, each as good as the share of its work that is not overlap."""
+    sides = zip((1, *plan.block)[-3:], space.shape, strict=True)
+    return plan.threads * math.prod(side / min(side + _OVERLAP, length) for side, length in sides)
+
+
+class DoesNotFit(InputError):
+    """A job that needs more memory than there is."""
+
+
+def is_tiny(job: "Job", compute: Compute) -> bool:
+    return compute.memory is None and math.prod(job.image.data.shape) <= _TINY
+
+
+def refuse_unfit(plan: Plan) -> None:
+    if not plan.fits:
+        raise DoesNotFit(plan.refusal)

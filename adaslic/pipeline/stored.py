@@ -1,0 +1,128 @@
+"""A job through a store: lock it, resume what a dead run left, and tidy up."""
+
+import json
+import logging
+import shutil
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+from typing import Any
+from uuid import uuid4
+
+import adaslic
+from adaslic.errors import InputError
+from adaslic.ops.space import Space
+from adaslic.pipeline.blocks import Blocking
+from adaslic.pipeline.compute import Compute
+from adaslic.pipeline.job import Job
+from adaslic.pipeline.plan import Plan, Planner, readable, refuse_unfit
+from adaslic.pipeline.run import Run, running
+from adaslic.storage import ngff
+from adaslic.storage.chunkfiles import DamagedScratch
+from adaslic.storage.location import Location
+from adaslic.storage.lock import Lock
+from adaslic.storage.scratch import Scratch
+from adaslic.storage.store import ResultStore
+from adaslic.storage.volume import PathLike
+
+log = logging.getLogger("adaslic")
+
+
+def run_stored(
+    job: Job, compute: Compute, store_for: Callable[..., ResultStore], overwrite: bool, options: Any
+) -> Location:
+    """`store_for(overwrite=...)` checks the output. Returns where the result is."""
+    place = store_for(overwrite=True)  # a folder that is not ours gets no lock file
+    parent = Location.of(compute.scratch, options) if compute.scratch else place.root
+    with Lock(place.root) as lock:
+        scratch = Scratch(parent, place.group, _fingerprint(job, compute))
+        # A run that died after it had published may replace its own result.
+        own = bool(scratch.record) and scratch.record["id"] == _published_by(place.group)
+        store = store_for(overwrite=overwrite or own)
+        resumed = bool(scratch.record)
+        try:
+            with running(compute, stored=True) as run:
+                _segment(job, run, store, scratch, lock)
+        except BaseException as error:
+            lock.check()  # or else the store and its scratch are now another run's
+            store.discard()
+            # A bad setting or a wrong address must not cost the work of an earlier run.
+            if isinstance(error, DamagedScratch) or (isinstance(error, InputError) and not resumed):
+                scratch.clear()
+            elif scratch.record:
+                log.info("The work so far is kept in %s. The same command continues it.", scratch.home)
+            raise
+        scratch.clear()
+        Scratch(place.root, place.group).clear()  # of a run that had no --scratch
+    return store.root
+
+
+@contextmanager
+def temporary_store(out: PathLike, compute: Compute) -> Iterator[str]:
+    """A store for labels on their way to the file `out`. A rerun gets the same one, and so can resume."""
+    file = Location.of(out)
+    folder = Scratch(Location.of(compute.scratch) if compute.scratch else file.parent, file).home
+    store = folder / "labels.zarr"
+    with Lock(folder):
+        try:
+            yield store.url
+        except InputError:
+            if "zarr.json" in store.names():  # the labels are whole, and the file's format cannot hold them
+                store.remove()
+            raise
+        store.remove()
+    if not folder.names():
+        folder.remove()
+
+
+def _segment(job: Job, run: Run, store: ResultStore, scratch: Scratch, lock: Lock) -> None:
+    run.scheduler.wait_for_worker()
+    planner = Planner.of(job, run.compute, run.scheduler)
+    blocking = planner.blocking()
+    if scratch.record:
+        earlier = Blocking(*scratch.record["blocking"])
+        # Free memory comes and goes, and the blocks stay. Only a limit that was asked for can undo them.
+        if run.compute.memory and _fits(planner, blocking) and not _fits(planner, earlier):
+            scratch.clear()
+        else:
+            log.info("Continuing the unfinished run in %s.", scratch.home)
+            blocking = earlier
+
+    def admit(space: Space, voxels: int) -> Plan:
+        plan = planner.stored(space, voxels, blocking)
+        refuse_unfit(plan)
+        run.scheduler.limit_threads(plan.threads)
+        return plan
+
+    plan = admit(*job.least_extent)
+    fresh = not scratch.record
+    scratch.begin({"id": uuid4().hex, "blocking": blocking})
+    if fresh and scratch.home.local and (free := shutil.disk_usage(scratch.home.url).free) < plan.scratch:
+        raise InputError(
+            f"This job needs {readable(plan.scratch)} of scratch, and {scratch.home.parent} has "
+            f"{readable(free)} free: give --scratch a folder with more room."
+        )
+    lazy = [volume for volume in job.volumes if volume.stored is not None or volume.planes is not None]
+    sources = [Location.of(volume.sources[0]) for volume in lazy if volume.sources]
+    run.scheduler.require([lock.file, scratch.marker, *(source for source in sources if source.local)])
+
+    def report(stage: str, done: int, total: int) -> None:
+        lock.check()
+        run.report(stage, done, total)
+
+    job.through(replace(run, report=report, scratch=scratch, blocking=blocking), store, admit)
+
+
+def _fits(planner: Planner, blocking: Blocking) -> bool:
+    return planner.stored(*planner.job.least_extent, blocking).fits
+
+
+def _published_by(group: Location) -> str | None:
+    return ngff.own(ngff.attributes(group), group).get("attributes", {}).get("run")
+
+
+def _fingerprint(job: Job, compute: Compute) -> str:
+    """All that shapes the stages, but for the voxels themselves: the journal has their checksums."""
+    inputs = [(volume.data.shape, volume.data.dtype.str[1:], volume.spacing) for volume in job.volumes]
+    parts = [adaslic.__version__, job.request.describe(), inputs, compute.chunks]
+    return json.dumps(parts, default=repr)
