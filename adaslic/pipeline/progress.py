@@ -9,8 +9,11 @@ Report = Callable[[str, int, int], None]
 
 
 @contextmanager
-def reporting(progress: bool | Report | None) -> Iterator[Report]:
-    """A function of (stage, finished tasks, all tasks) that does what `Compute.progress` asks."""
+def reporting(progress: bool | Report | None, lines: bool = True) -> Iterator[Report]:
+    """A function of (stage, finished tasks, all tasks) that does what `Compute.progress` asks.
+
+    `lines=False` is for a caller that logs its own.
+    """
     if callable(progress):
         yield progress
     elif not progress:
@@ -19,7 +22,7 @@ def reporting(progress: bool | Report | None) -> Iterator[Report]:
         with _bar() as report:
             yield report
     else:
-        yield _log_lines()
+        yield _log_lines() if lines else lambda stage, done, total: None
 
 
 @contextmanager

@@ -187,31 +187,41 @@ def plan(
     return planner.stored(*extent, planner.blocking())
 
 
-def _job(
-    image: Any,
-    n_segments: int | None,
+def request_for(
+    n_segments: int | None = None,
     *,
     size: float | None = None,
     method: str | Settings = DEFAULT,
     compactness: float | None = None,
     min_size: float | None = None,
-    spacing: Sequence[float] | float | None = None,
-    mask: Any = None,
     mask_label: int | Sequence[int] | None = None,
-    channel_axis: int | None = None,
     window: tuple[float, float] | None = None,
     seed: int = 0,
     per_slice: bool | int = False,
     keep_stages: bool = False,
-    storage_options: Mapping[str, Any] | None = None,
-    lazy: bool | None = None,
-) -> Job:
+    auto_mask: bool = False,
+) -> Request:
+    """Check those of `segment`'s arguments that need no image."""
     labels = None if mask_label is None else tuple(np.atleast_1d(mask_label).tolist())
     settings = settings_for(method, {} if compactness is None else {"compactness": compactness})
-    auto = isinstance(mask, str) and mask == "auto"
-    request = Request(
-        settings, n_segments, size, min_size, labels, window, seed, per_slice, bool(keep_stages), auto
+    return Request(
+        settings, n_segments, size, min_size, labels, window, seed, per_slice, bool(keep_stages), auto_mask
     )
+
+
+def _job(
+    image: Any,
+    n_segments: int | None,
+    *,
+    spacing: Sequence[float] | float | None = None,
+    mask: Any = None,
+    channel_axis: int | None = None,
+    storage_options: Mapping[str, Any] | None = None,
+    lazy: bool | None = None,
+    **settings: Any,
+) -> Job:
+    auto = isinstance(mask, str) and mask == "auto"
+    request = request_for(n_segments, **settings, auto_mask=auto)
     volume = as_volume(image, spacing, channel_axis, storage_options, lazy)
     if mask is None or auto:
         return Job(request, volume, None)

@@ -58,10 +58,10 @@ def run_stored(
 
 
 @contextmanager
-def temporary_store(out: PathLike, compute: Compute) -> Iterator[str]:
+def temporary_store(out: PathLike, compute: Compute, options: Any = None) -> Iterator[str]:
     """A store for labels on their way to the file `out`. A rerun gets the same one, and so can resume."""
-    file = Location.of(out)
-    folder = Scratch(Location.of(compute.scratch) if compute.scratch else file.parent, file).home
+    file = Location.of(out, options)
+    folder = Scratch(Location.of(compute.scratch, options) if compute.scratch else file.parent, file).home
     store = folder / "labels.zarr"
     with Lock(folder):
         try:
