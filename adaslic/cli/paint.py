@@ -32,7 +32,7 @@ def paint(
     label, *names = (_column(rows, name, table) for name in ("label", *column))
     values = rows.set_index(label, drop=False)[names if len(names) > 1 else names[0]]
     result = labelled.load(labels, source, reading, compute)
-    result.paint(values, fill, compute=compute).save(out, overwrite)
+    result.paint(values, fill, out=out, overwrite=overwrite, compute=compute)
     print(f"Wrote {out}")
 
 

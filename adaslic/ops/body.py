@@ -15,6 +15,7 @@ _SURE_TISSUE = 0.25  # however small the speck
 
 _LEAST_DARK = 0.25  # share of the corners, for there to be air
 _LEAST_STEP = 0.1  # of the way from air to typical tissue
+_FULL_FRAME = 0.9  # of each axis
 _SPECK = 0.002  # share of all tissue
 _CT_AIR, _CT_SPREAD = -1000, 100
 
@@ -62,7 +63,7 @@ def _tissue(cells: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 
 def _air_limit(cells: np.ndarray, low: float, span: float) -> float:
     """The brightest that air gets, or 0 if there is none but padding."""
-    cells = cells[ndimage.find_objects((cells > 0).view(np.uint8))[0]]
+    whole, cells = cells.shape, cells[ndimage.find_objects((cells > 0).view(np.uint8))[0]]
     near = [np.arange(n // 25, n // 6 + 1) for n in cells.shape]  # not at the very edge, where scans fade out
     corners = cells[np.ix_(*(np.r_[places, -1 - places] for places in near))]
     most = low + _BRIGHTEST_AIR * span
@@ -70,5 +71,8 @@ def _air_limit(cells: np.ndarray, low: float, span: float) -> float:
     if dark.size < _LEAST_DARK * corners.size:
         return 0
     air = np.median(dark)
-    noise = 1.4826 * np.median(abs(dark - air))
-    return float(min(air + max(5 * noise, _LEAST_STEP * (np.median(cells[cells > most]) - air)), most))
+    limit = air + 5 * 1.4826 * np.median(abs(dark - air))
+    fills = (np.divide(cells.shape, whole) > _FULL_FRAME).all()
+    # Where a round field of view fills the frame, its corners are padding and its air is a little brighter.
+    tissue = cells[cells > (most if air == 0 and fills else min(limit, most))]
+    return float(min(max(limit, air + _LEAST_STEP * (np.median(tissue) - air)), most))

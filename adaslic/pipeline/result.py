@@ -151,7 +151,15 @@ class Result:
 
         return adjacency_matrix(self.ids, self.adjacency() if pairs is None else pairs, weight)
 
-    def paint(self, values: Any, fill: float = 0, *, compute: Compute | None = None) -> Volume:
+    def paint(
+        self,
+        values: Any,
+        fill: float = 0,
+        *,
+        out: PathLike | None = None,
+        overwrite: bool = False,
+        compute: Compute | None = None,
+    ) -> Volume:
         """Give each voxel its supervoxel's value, in a Volume with the image's geometry.
 
         Over a store the Volume is lazy, and is painted block by block as it is read or saved.
@@ -163,6 +171,10 @@ class Result:
             matched by label, and an array is in the order of `features`. Every label needs a value.
         fill : float
             The value outside all supervoxels.
+        out : path or URL, optional
+            Also save it here. From a store into a .zarr, the work goes to the cluster if there is one.
+        overwrite : bool
+            Replace an earlier `out`.
         compute : Compute, optional
 
         Examples
@@ -171,9 +183,12 @@ class Result:
         >>> adaslic.from_labels(np.array([[0, 9, 5]])).paint({9: 1, 5: 2}).data.tolist()
         [[0, 1, 2]]
         """
-        from adaslic.pipeline.analysis.paint import paint
+        from adaslic.pipeline.analysis.paint import paint, save_painted
 
-        return paint(self.volume, self.ids, values, fill, compute)
+        painted = paint(self.volume, self.ids, values, fill, compute)
+        if out is not None:
+            save_painted(painted, out, overwrite, compute)
+        return painted
 
     def preview(
         self,

@@ -76,5 +76,5 @@ def read_table(path: PathLike) -> pd.DataFrame:
         separator = csv.Sniffer().sniff(text.partition("\n")[0], ",;\t").delimiter
         # Spreadsheets turn to semicolons where the comma marks decimals.
         decimal = "," if separator != "," and "," in text.partition("\n")[2] else "."
-        table = pd.read_csv(io.StringIO(text), sep=separator, decimal=decimal, float_precision="round_trip")
+        table = pd.read_csv(io.StringIO(text), sep=separator, decimal=decimal)
         return table.dropna(how="all").rename(columns=str.strip)

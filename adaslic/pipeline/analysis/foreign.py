@@ -14,7 +14,7 @@ from adaslic.pipeline.analysis.passes import Mapped
 from adaslic.pipeline.compute import Compute
 from adaslic.pipeline.result import Result, open
 from adaslic.storage.location import Location, reading
-from adaslic.storage.read import as_volume, format_of
+from adaslic.storage.read import as_volume, format_of, read
 from adaslic.storage.resample import onto
 from adaslic.storage.volume import PathLike, Volume
 
@@ -63,7 +63,11 @@ def from_labels(
     if isinstance(labels, str | os.PathLike) and (found := _in_store(labels, name, storage_options)):
         name, ours = found
         if not ours:
-            labels, image = f"{os.fspath(labels)}/labels/{name}", labels if image is None else image
+            parent, labels = (
+                read(path, storage_options=storage_options) for path in (labels, f"{labels}/labels/{name}")
+            )
+            labels = _placed(labels, parent) if labels.shape == parent.shape else labels
+            image = parent if image is None else image
         else:
             result = open(labels, name, storage_options)
             if image is None and spacing is None and not keep_zero:
@@ -104,9 +108,14 @@ def _in_store(path: PathLike, name: str | None, options: Mapping[str, Any] | Non
 def _on_one_grid(labels: Volume, image: Volume) -> tuple[Volume, Volume]:
     image = onto(image, labels, labels=False)
     if not labels.has_geometry and (image.has_geometry or image.unit or set(labels.spacing) == {1}):
-        placed = image.with_data(labels.data, labels.channel_axis)
-        labels = replace(placed, name=labels.name, sources=labels.sources, stored=labels.stored)
+        labels = _placed(labels, image)
     return replace(labels, sources=(*labels.sources, *image.sources)), image
+
+
+def _placed(labels: Volume, image: Volume) -> Volume:
+    """The labels, with the image's geometry."""
+    placed = image.with_data(labels.data, labels.channel_axis)
+    return replace(placed, name=labels.name, sources=labels.sources, stored=labels.stored)
 
 
 def _as_integers(labels: Volume, ids: np.ndarray) -> Volume:

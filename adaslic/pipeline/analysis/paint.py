@@ -14,7 +14,8 @@ from adaslic.pipeline.analysis.passes import Mapped, passing
 from adaslic.pipeline.blocks import Box
 from adaslic.pipeline.compute import Compute
 from adaslic.pipeline.fields import Field, field_of
-from adaslic.storage.volume import Volume
+from adaslic.storage.volume import PathLike, Volume
+from adaslic.storage.write import check
 
 
 def paint(labels: Volume, ids: np.ndarray, values: Any, fill: float, compute: Compute | None) -> Volume:
@@ -31,12 +32,22 @@ def paint(labels: Volume, ids: np.ndarray, values: Any, fill: float, compute: Co
     painted = partial(labels.with_data, channel_axis=0 if lead else None, labels=table.dtype.kind != "f")
     if not isinstance(labels.data, np.ndarray):
         reader = Mapped(labels, partial(_painted, keys, table, lead), table.dtype, channels)
-        return replace(painted(reader.to_dask()), stored=reader)
+        return replace(painted(reader.to_dask()), stored=reader if labels.stored is not None else None)
     out = np.empty((*lead, *labels.shape), table.dtype)
     with passing([labels], compute) as (run, (field,)):
         planes = [field_of(channel, labels.shape) for channel in out.reshape(-1, *labels.shape)]
         run.map("paint", partial(_paint, field, keys, table, planes), run.grid(field.shape).boxes)
     return painted(out)
+
+
+def save_painted(painted: Volume, path: PathLike, overwrite: bool, compute: Compute | None) -> None:
+    out, kind = check(path, overwrite, painted.sources, None)
+    if kind != "omezarr":
+        return painted.save(path, overwrite)
+    from adaslic.storage.imagestore import save_image
+
+    with passing([painted], compute) as (run, _):
+        save_image(painted, out, run.scheduler.compute)
 
 
 def _rows(values: Any, ids: np.ndarray) -> np.ndarray:

@@ -98,7 +98,7 @@ def preview(
     voxel = [n // 2 for n in labels.shape] if at is None else _checked_voxel(at, labels.shape)
     spans = [slice(0, n, -(-n // _MOST_VOXELS)) for n in labels.shape]
     planes = [view.cut(array, voxel, spans) for view in shown]
-    if at is None and ids[0] != 0 and not all(plane.any() for plane in planes):
+    if at is None and 0 not in ids and not all(plane.any() for plane in planes):
         voxel = _labelled_voxel(labels, ids)
         planes = [view.cut(array, voxel, spans) for view in shown]
     if 0 not in ids and (closer := _close_up(labels, shown, planes, spans)):

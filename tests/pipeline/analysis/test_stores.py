@@ -1,0 +1,55 @@
+import numpy as np
+import pandas as pd
+import pytest
+from distributed import Client
+
+import adaslic
+from adaslic import Compute, InputError, from_labels
+
+
+def test_a_saved_result_reopens_whole(scan, tmp_path):
+    made = adaslic.segment(scan, 40, method="adaslic", keep_stages=True)
+    made.save(tmp_path / "a.zarr")
+    adaslic.open(tmp_path / "a.zarr").save(tmp_path / "b.zarr", name="copy")
+    opened = from_labels(tmp_path / "b.zarr")
+    assert (opened.n_segments, opened.settings["method"]) == (made.n_segments, "adaslic")
+    np.testing.assert_array_equal(opened.labels, made.labels)
+    np.testing.assert_array_equal(opened.image.data, scan.data)
+    np.testing.assert_array_equal(opened.volume.affine, scan.affine)
+    assert set(opened.stages) == set(made.stages) > {"seeds", "edges"}
+    for name, stage in made.stages.items():
+        np.testing.assert_array_equal(opened.stages[name], stage)
+    with pytest.raises(InputError, match="overwrite"):
+        made.save(tmp_path / "a.zarr")
+    with pytest.raises(InputError, match="input"):
+        opened.save(tmp_path / "b.zarr", overwrite=True, name="copy")
+    adaslic.segment(scan, 9, method="slic").save(tmp_path / "a.zarr", overwrite=True)
+    assert adaslic.open(tmp_path / "a.zarr").settings["method"] == "slic"
+    assert sorted(path.name for path in tmp_path.iterdir()) == ["a.zarr", "b.zarr"]
+
+
+def test_bare_labels_keep_their_ids_in_a_store(labels, tmp_path):
+    made = from_labels(labels[3], keep_zero=True)
+    made.save(tmp_path / "a.zarr")
+    opened = adaslic.open(tmp_path / "a.zarr")
+    assert opened.image is None
+    pd.testing.assert_frame_equal(opened.features(), made.features())
+    with pytest.raises(InputError, match="holds ids from 0"):
+        from_labels(-labels).save(tmp_path / "b.zarr")
+    assert not (tmp_path / "b.zarr").exists()
+
+
+def test_a_cluster_gives_the_same_answers(labels, scan, tmp_path):
+    local = from_labels(labels, scan)
+    local.save(tmp_path / "a.zarr")
+    stored, rows = adaslic.open(tmp_path / "a.zarr"), np.outer(local.ids, [0.5, 2])
+    with Client(n_workers=1, threads_per_worker=2, host="127.0.0.1", dashboard_address=None) as client:
+        compute = Compute(chunks=24)
+        table, pairs = stored.features(quantiles=0.5, compute=compute), stored.adjacency(compute=compute)
+        stored.paint(rows, out=tmp_path / "painted.zarr")
+        ran = client.run_on_scheduler(lambda dask_scheduler: list(dask_scheduler.task_prefixes))
+        pd.testing.assert_frame_equal(table, local.features(quantiles=0.5))
+        pd.testing.assert_frame_equal(pairs, local.adjacency())
+    assert set(ran) > {"features", "quantiles", "adjacency"}
+    np.testing.assert_array_equal(adaslic.read(tmp_path / "painted.zarr").data, local.paint(rows).data)
+    assert not isinstance(stored.paint(rows).data, np.ndarray)
