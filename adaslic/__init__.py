@@ -9,6 +9,7 @@ __version__ = "0.1.0"
 _HOMES = {
     "InputError": "errors",
     "segment": "pipeline.segment",
+    "batch": "pipeline.cohort.batch",
     "plan": "pipeline.segment",
     "Plan": "pipeline.plan",
     "open": "pipeline.result",

@@ -10,7 +10,7 @@ import typer
 from adaslic import __version__
 from adaslic.errors import InputError
 
-COMMANDS: list[str] = ["demo", "segment", "info", "convert", "preview", "features", "paint"]
+COMMANDS: list[str] = ["demo", "segment", "batch", "info", "convert", "preview", "features", "paint"]
 BAD_USAGE = 2
 FAILED = 1
 

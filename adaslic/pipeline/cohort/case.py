@@ -1,0 +1,236 @@
+"""One case, from its files to its output and record. This is the task that workers run."""
+
+import io
+import logging
+import math
+import threading
+import time
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+import adaslic
+from adaslic.errors import InputError
+from adaslic.pipeline.cohort.workers import Died
+from adaslic.pipeline.compute import Compute, cluster_for
+from adaslic.pipeline.plan import PROCESS, DoesNotFit
+from adaslic.pipeline.stored import temporary_store
+from adaslic.storage.documents import put_document, put_table
+from adaslic.storage.ledger import Ledger, Record
+from adaslic.storage.location import Location, one_line
+from adaslic.storage.manifest import Case
+from adaslic.storage.read import as_volume, read
+from adaslic.storage.volume import Volume, check_output
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+    from adaslic.pipeline.result import Result
+
+_PERCENTILES = (5, 25, 50, 75, 95)
+_THUMBNAIL_PIXELS = 144  # a plane's longer side
+_MOST_VOXELS = 512**3  # for one task; more would keep a core busy long after the others have finished
+
+
+class TooLarge(Exception):
+    """A case must be split over all the workers."""
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """What all cases of a run share."""
+
+    ledger: Ledger
+    settings: Mapping[str, Any]  # for `segment`
+    spacing: Any
+    reading: Mapping[str, Any]  # for `read`
+    overwrite: bool
+
+
+@dataclass(frozen=True)
+class Task:
+    """`goal` is the record that the case should have when it is done, without the measures."""
+
+    recipe: Recipe
+    case: Case
+    goal: Record
+
+    def __call__(self, compute: Compute, alone: bool) -> Record:
+        ledger, goal = self.recipe.ledger, self.goal
+        if not ledger.folder.exists():
+            raise InputError(
+                f"A worker cannot see {ledger.out}: put the inputs and outputs on storage that every worker "
+                "reaches by the same path."
+            )
+        before = ledger.latest(replace(goal, inputs="", attempt=""))
+        attempt = f"{goal.attempt}-{alone}"
+        if before.attempt == attempt:  # a cluster runs a task again when its worker dies
+            if before.measures or before.error:
+                return before
+            raise Died
+        goal = replace(goal, attempt=attempt)
+        with _notes() as notes:
+            try:
+                done = self._run(goal, before, compute, alone)
+            except TooLarge:
+                raise
+            except Exception as error:
+                return self.fail(describe(error), attempt)
+        return ledger.put(replace(done, notes=list(dict.fromkeys([*done.notes, *notes]))))
+
+    def fail(self, error: str, attempt: str = "") -> Record:
+        """Record a failure. An earlier output stays where it is."""
+        ledger = self.recipe.ledger
+        last = ledger.latest(replace(self.goal, inputs=""))
+        owned = last.owned and self._out.exists()
+        return ledger.put(replace(self.goal, inputs=last.inputs, owned=owned, attempt=attempt, error=error))
+
+    @property
+    def _out(self) -> Location:
+        return self.recipe.ledger.out / self.goal.output
+
+    def _run(self, goal: Record, before: Record, compute: Compute, alone: bool) -> Record:
+        began, recipe, out = time.perf_counter(), self.recipe, self._out
+        if not (before.owned or recipe.overwrite) and out.exists():
+            raise InputError(f"{out} exists, and no batch made it: move it, or pass --overwrite.")
+        # New tables or a new truth need no new labels.
+        kept = before.inputs == goal.inputs and not recipe.overwrite and has_output(recipe.ledger, before)
+        recipe.ledger.put(replace(goal, owned=True, inputs=goal.inputs if kept else ""))
+        with ExitStack() as stack:
+            result = self._reopen(compute, alone) if kept else self._segment(stack, compute, alone)
+            recipe.ledger.put(replace(goal, owned=True))
+            measures = self._measure(result, compute)
+        seconds = time.perf_counter() - began + kept * before.measures.get("seconds", 0)
+        measures["seconds"] = round(seconds, 3)
+        return replace(goal, owned=True, measures=measures, notes=before.notes if kept else [])
+
+    def _image(self, compute: Compute, alone: bool) -> tuple[Volume, bool]:
+        """The image, and whether it has been read into memory."""
+        channels = []
+        for name, file in zip(self.case.channels, self.case.images, strict=True):
+            if file is None:
+                raise InputError(f"The manifest gives this case no {name}: fill in the cell.")
+            channels.append(read(file.url, **self.recipe.reading, storage_options=file.options, lazy=True))
+        room = (compute.memory_bytes or 0) - PROCESS
+        held = sum(channel.data.nbytes for channel in channels)
+        small = math.prod(channels[0].shape) <= _MOST_VOXELS and 2 * held < room and not cluster_for(compute)
+        if not (small or alone):
+            raise TooLarge
+        return as_volume([*map(_loaded, channels)] if small else channels, self.recipe.spacing), small
+
+    def _segment(self, stack: ExitStack, compute: Compute, alone: bool) -> "Result":
+        out = self._out
+        image, small = self._image(compute, alone)
+        image = replace(image, sources=(*image.sources, *self._sources))  # which are never written over
+        mask: Any = self.case.mask
+        if isinstance(mask, Location):
+            mask = read(mask.url, storage_options=mask.options, lazy=not small)
+        segment = partial(adaslic.segment, image, **self.recipe.settings, mask=mask, compute=compute)
+        into: dict[str, Any] = {"name": self.goal.name, "overwrite": True, "storage_options": out.options}
+        if not is_store(self.goal):
+            check_output(out.url, True, image.sources, out.options)
+        result = None
+        if small:
+            with suppress(DoesNotFit):
+                result = segment()
+        if result is None:
+            if not alone:
+                raise TooLarge
+            if is_store(self.goal):
+                return segment(out=out.url, **into)
+            result = segment(out=stack.enter_context(temporary_store(out.url, compute, out.options)), **into)
+        result.save(out.url, **into, compute=compute)
+        return result
+
+    @property
+    def _sources(self) -> list[str]:
+        files = (*self.case.images, self.case.mask, self.case.truth)
+        return [file.url for file in files if isinstance(file, Location)]
+
+    def _reopen(self, compute: Compute, alone: bool) -> "Result":
+        out, (image, small) = self._out, self._image(compute, alone)
+        if is_store(self.goal):
+            return adaslic.open(out.url, self.goal.name, out.options)
+        labels = read(out.url, storage_options=out.options, lazy=not small)
+        return adaslic.from_labels(replace(labels, spacing=image.spacing), image, compute=compute)
+
+    def _measure(self, result: "Result", compute: Compute) -> dict[str, float]:
+        """Write the case's thumbnail and tables, and give its row of the summary."""
+        from PIL import Image
+
+        ledger, goal, truth = self.recipe.ledger, self.goal, self.case.truth
+        known = truth and read(
+            truth.url, storage_options=truth.options, lazy=result.volume.stored is not None
+        )
+        if "features" in goal.tables:
+            table = result.features(truth=known, compute=compute)
+            put_table(ledger.file(goal, "features.parquet"), self._named(table.reset_index(), result))
+        else:
+            table = replace(result, image=None).features(compute=compute)
+        if "edges" in goal.tables:
+            put_table(
+                ledger.file(goal, "edges.parquet"), self._named(result.adjacency(compute=compute), result)
+            )
+        picture = io.BytesIO()
+        Image.fromarray(result.preview(pixels=_THUMBNAIL_PIXELS).pixels).save(picture, "JPEG", quality=80)
+        put_document(ledger.file(goal, "jpg"), picture.getvalue())
+        sides = table["volume"].to_numpy() ** (1 / len(result.volume.shape))
+        return {
+            "n_segments": result.n_segments,
+            **{f"size_p{p}": round(float(np.percentile(sides, p)), 6) for p in _PERCENTILES},
+            "mask_share": round(float(table["voxels"].sum() / np.prod(result.volume.shape)), 6),
+            **({} if known is None else adaslic.evaluate(result, known, compute=compute)),
+        }
+
+    def _named(self, table: "pd.DataFrame", result: "Result") -> "pd.DataFrame":
+        """Columns end in the manifest's name for their channel, not in its number."""
+        names = self.case.channels
+        if len(names) == 1 or not result.image or result.image.n_channels != len(names):
+            return table
+        kinds = ("mean", "std", "min", "max", "contrast")
+        return table.rename(
+            columns={f"{k}_{i}": f"{k}_{name}" for i, name in enumerate(names) for k in kinds}
+        )
+
+
+def is_store(record: Record) -> bool:
+    return record.output.lower().endswith(".zarr")
+
+
+def has_output(ledger: Ledger, record: Record) -> bool:
+    out = ledger.out / record.output
+    return (out / "labels" / record.name / "zarr.json" if is_store(record) else out).exists()
+
+
+def describe(error: BaseException) -> str:
+    if isinstance(error, InputError | OSError | Died):
+        return " ".join(str(error).split())
+    return f"{type(error).__name__}: {one_line(error)}"
+
+
+def _loaded(volume: Volume) -> Volume:
+    reader = volume.stored or volume.planes
+    return replace(volume, data=reader[...], stored=None, planes=None) if reader else volume
+
+
+@contextmanager
+def _notes() -> Iterator[list[str]]:
+    """Take what this thread logs, such as a resampled mask, so that it can be told with the case's id."""
+    notes: list[str] = []
+    thread, log = threading.get_ident(), logging.getLogger("adaslic")
+
+    def take(record: logging.LogRecord) -> bool:
+        if record.thread == thread and record.module != "jit":
+            notes.append(record.getMessage())
+            return False
+        return True
+
+    log.addFilter(take)
+    try:
+        yield notes
+    finally:
+        log.removeFilter(take)

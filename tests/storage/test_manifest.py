@@ -1,0 +1,61 @@
+import pytest
+
+from adaslic.storage.location import Location
+from adaslic.storage.manifest import read_manifest
+
+CLEAN = "id,image,mask\n007,scans/a.nii.gz,masks/a.nii.gz\nJosé,scans/b c.nii.gz,\n"
+
+
+def cases(folder, content):
+    (folder / "m.csv").write_bytes(content.encode() if isinstance(content, str) else content)
+    return read_manifest(Location.of(folder / "m.csv"))
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        CLEAN,
+        "\ufeff" + CLEAN.replace(",", ";").replace("\n", "\r\n"),
+        "sep=;\n" + CLEAN.replace(",", ";"),
+        CLEAN.replace(",", "\t").replace("\n", "\r"),
+        "Knee study, 2024\n\n" + CLEAN.replace("\n", "\n,,\n\n"),
+        CLEAN.replace("id,image,mask", ' ID , "Image",MASK ').replace("007,", "007\xa0, "),
+        CLEAN.replace("/", "\\").replace("scans", ".\\x\\..\\scans"),
+        CLEAN.replace(",\n", "\n"),
+        CLEAN.replace("mask\n", "mask,age,#old,,\n").replace("gz\n", "gz,61,old.nii.gz,,\n"),
+        CLEAN.replace("José", "id,image,mask\nJosé"),
+    ],
+)
+def test_a_spreadsheets_ways_give_the_same_cohort(tmp_path, content):
+    assert [
+        (case.id, case.source.path, case.mask and case.mask.path) for case in cases(tmp_path, content)
+    ] == [
+        ("007", tmp_path / "scans/a.nii.gz", tmp_path / "masks/a.nii.gz"),
+        ("José", tmp_path / "scans/b c.nii.gz", None),
+    ]
+
+
+def test_channels_truth_and_urls(tmp_path):
+    (case,) = cases(tmp_path, "Channel T1,channel:flair,truth,mask\n/data/t1.nii,s3://b/f.nii,t.nii,Auto\n")
+    assert case.channels == ("T1", "flair")
+    assert [image.url for image in case.images] == ["/data/t1.nii", "s3://b/f.nii"]
+    assert (case.truth.path, case.mask) == (tmp_path / "t.nii", "auto")
+
+
+@pytest.mark.parametrize(
+    ("content", "cause"),
+    [
+        ("", "no column named image"),
+        ("a.nii\nb.nii\n", "no column named image"),
+        (CLEAN.encode("cp1252"), "CSV UTF-8"),
+        (CLEAN.encode("utf-16"), "CSV UTF-8"),
+        ("id,image\n1,a.nii\n\n1,b.nii\n", "Lines 2 and 4"),
+        ("image,mask\na.nii,l.nii\na.nii,r.nii\n", "its own id"),
+        ("image,mask\n,l.nii\n", "Line 2"),
+        ("id,image\n1,a,b.nii\n", "more cells than the header"),
+        ("image,Image\na.nii,b.nii\n", "two columns"),
+        ("image,seg\na.nii,b.nii\n", "'channel:seg'"),
+    ],
+)
+def test_an_ambiguous_manifest_is_refused(tmp_path, refusal, content, cause):
+    assert cause in refusal(cases, tmp_path, content)
