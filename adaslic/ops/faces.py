@@ -18,12 +18,12 @@ def shared_faces(
     Only the forward faces of the first `owned` voxels of each axis count. A row has the faces across z, y
     and x, then for each channel the area where the step is finite, and the sum of area × |step|.
     """
-    values, size = floats(image).reshape(len(image), keys.size), max(16, (keys.size // 64).bit_length())
+    values, size = floats(image).reshape(len(image), keys.size), max(16, (keys.size // 8).bit_length())
     while True:
-        pairs, sums = np.empty(2 ** (size - 2), np.uint64), np.zeros((2 ** (size - 2), 3 + 2 * len(image)))
+        pairs, sums = np.zeros(2 ** (size - 2), np.uint64), np.zeros((2 ** (size - 2), 3 + 2 * len(image)))
         count = _tally(keys, values, owned, areas, np.zeros(2**size, np.uint32), pairs, sums)
         if count >= 0:
-            return pairs[:count].copy(), sums[:count].copy()
+            return pairs[1:count].copy(), sums[1:count].copy()
         size += 2
 
 
@@ -56,10 +56,10 @@ def _tally(
     pairs: np.ndarray,
     sums: np.ndarray,
 ) -> int:
-    """Returns the number of pairs, or -1 if they do not fit. `slots` is a hash table of their rows."""
+    """Fills rows from 1, and returns their end, or -1 if they do not fit. `slots` is a hash table of rows."""
     depth, height, width = keys.shape
-    flat, found = keys.reshape(keys.size), np.empty(width + 1, np.uint64)
-    one, mask, count = np.uint64(1), np.uint64(slots.size - 1), 0
+    flat, found, rows = keys.reshape(keys.size), np.empty(width + 1, np.uint64), np.empty(width, np.uint64)
+    one, mask, count = np.uint64(1), np.uint64(slots.size - 1), 1
     for row in range(owned[0] * owned[1]):
         z, y = row // owned[1], row % owned[1]
         start = (z * height + y) * width
@@ -68,27 +68,33 @@ def _tally(
                 continue
             offset = height * width if axis == 0 else width if axis == 1 else 1
             stop = start + min(owned[2], width - (axis == 2))
-            area = areas[axis]
+            n = 0
             for i in range(_changes(flat, start, stop, offset, found)):
-                here, there = found[i], found[i] + np.uint64(offset)
-                low, high = min(flat[here], flat[there]), max(flat[here], flat[there])
+                here = found[i]
+                mine, theirs = flat[here], flat[here + np.uint64(offset)]
+                low, high = min(mine, theirs), max(mine, theirs)
                 if low == 0:
                     continue
                 pair = np.uint64(low) << np.uint64(32) | np.uint64(high)
                 slot = (pair * _GOLDEN >> np.uint64(32)) & mask
-                while slots[slot] and pairs[slots[slot] - one] != pair:
-                    slot = (slot + one) & mask
-                if not slots[slot]:
-                    if count == pairs.size:
+                while pairs[slots[slot]] != pair:
+                    if slots[slot]:
+                        slot = (slot + one) & mask
+                    elif count == pairs.size:
                         return -1
-                    pairs[count] = pair
-                    count += 1
-                    slots[slot] = count
-                k = slots[slot] - one
-                sums[k, axis] += 1
-                for channel in range(len(values)):
-                    step = abs(np.float64(values[channel, here]) - values[channel, there])
+                    else:
+                        slots[slot], pairs[count] = count, pair
+                        count += 1
+                found[np.uint64(n)], rows[np.uint64(n)] = here, slots[slot]
+                sums[slots[slot], np.uint64(axis)] += 1
+                n += 1
+            area = areas[axis]
+            for channel in range(len(values)):
+                for i in range(n):
+                    step = abs(
+                        np.float64(values[channel, found[i]]) - values[channel, found[i] + np.uint64(offset)]
+                    )
                     if step < np.inf:
-                        sums[k, 3 + 2 * channel] += area
-                        sums[k, 4 + 2 * channel] += area * step
+                        sums[rows[i], np.uint64(3 + 2 * channel)] += area
+                        sums[rows[i], np.uint64(4 + 2 * channel)] += area * step
     return count

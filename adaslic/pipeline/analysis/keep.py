@@ -10,6 +10,7 @@ from adaslic.pipeline.analysis.passes import passing
 from adaslic.pipeline.blocks import Box
 from adaslic.pipeline.compute import Compute
 from adaslic.pipeline.fields import Field, field_of
+from adaslic.storage.lock import Lock
 from adaslic.storage.store import ResultStore
 from adaslic.storage.volume import PathLike
 
@@ -38,28 +39,31 @@ def keep(
         stored=image.stored,
         planes=image.planes,
     )
-    store = ResultStore(path, backdrop, name, overwrite, storage_options=storage_options)
-    stages = {
-        key: labels.with_data(stage, 0 if stage.ndim > len(labels.shape) else None)
-        for key, stage in result.extras.items()
-    }
-    try:
-        with passing([labels, *stages.values(), image], compute) as (run, fields):
-            shape = fields[0].shape
-            chunks = run.chunks(shape)[-len(labels.shape) :]
-            targets = [store.create_labels(chunks)]
-            for key, stage in result.extras.items():
-                lead = stage.shape[: -len(chunks)]
-                targets.append(store.create_extra(key, stage.shape, stage.dtype, (*lead, *chunks)))
-            for source, target in zip(fields, targets, strict=False):
-                out = field_of(target, labels.shape, source.channels)
-                run.map("save", partial(_copy, source, out), run.grid(shape).boxes)
-            for key, table in result.tables.items():
-                store.put_table(key, table)
-            attributes = {"n_segments": result.n_segments, "settings": dict(result.settings)}
-            store.publish({**attributes, "bare": result.image is None}, run.scheduler.compute)
-    finally:
-        store.discard()
+    store_for = partial(ResultStore, path, backdrop, name, overwrite, storage_options=storage_options)
+    with Lock(store_for().root):  # checked first, so that a folder that is not ours gets no lock file
+        store = store_for()
+        try:
+            _write(result, store, compute)
+        finally:
+            store.discard()
+
+
+def _write(result: "Result", store: ResultStore, compute: Compute | None) -> None:
+    labels, ndim = result.volume, len(result.volume.shape)
+    stages = [labels.with_data(stage, 0 if stage.ndim > ndim else None) for stage in result.extras.values()]
+    with passing([labels, *stages, store.source], compute) as (run, (*fields, image)):
+        chunks = run.chunks(image.shape)[-ndim:]
+        targets = [store.create_labels(chunks)] + [
+            store.create_extra(key, stage.shape, stage.dtype, (*stage.shape[:-ndim], *chunks))
+            for key, stage in result.extras.items()
+        ]
+        for source, target in zip(fields, targets, strict=True):
+            out = field_of(target, labels.shape, source.channels)
+            run.map("save", partial(_copy, source, out), run.grid(out.shape).boxes)
+        for key, table in result.tables.items():
+            store.put_table(key, table)
+        attributes = {"n_segments": result.n_segments, "settings": dict(result.settings)}
+        store.publish({**attributes, "bare": result.image is None}, run.scheduler.compute)
 
 
 def _copy(source: Field, out: Field, box: Box) -> None:

@@ -7,25 +7,36 @@ from typing import Any
 
 import numpy as np
 
+from adaslic.pipeline.blocks import Blocking
 from adaslic.pipeline.compute import Compute
 from adaslic.pipeline.fields import Field, field_of
+from adaslic.pipeline.memory import available
 from adaslic.pipeline.run import Run, running
 from adaslic.storage.boxes import Box, BoxReader
 from adaslic.storage.volume import Volume
 
-_STORED_SIDE = {2: 4096, 3: 256}
+_LEAST_BLOCK, _MOST_BLOCK = 64**3, 256**3
+_VOXEL_BYTES = 24  # that a task holds for each voxel of each channel, at worst
 
 
 @contextmanager
 def passing(volumes: Sequence[Volume], compute: Compute | None) -> Iterator[tuple[Run, list[Field]]]:
     """A run, and each volume as a field with channels. It may use a cluster if all of them are stores."""
-    compute = compute or Compute()
-    if isinstance(compute.chunks, str) and any(volume.stored is not None for volume in volumes):
-        compute = replace(compute, chunks=_STORED_SIDE[len(volumes[0].shape)])  # slabs would cut chunks
-    with running(compute, stored=all(volume.stored is not None for volume in volumes)) as run:
+    stored = [volume.stored is not None for volume in volumes]
+    with running(compute, stored=all(stored)) as run:
+        if any(stored):  # the slabs that suit an array in memory would cut through chunks
+            run.scheduler.wait_for_worker()
+            run = replace(run, blocking=_blocking(run, sum(volume.n_channels for volume in volumes)))
         # A file that can only be read from its start is read once.
         arrays = [run.reachable(v, "image") if v.planes is not None else boxes_of(v) for v in volumes]
         yield run, [field_of(array, v.shape, v.n_channels) for array, v in zip(arrays, volumes, strict=True)]
+
+
+def _blocking(run: Run, channels: int) -> Blocking:
+    """Blocks that take half the memory, which leaves the rest for tables."""
+    threads, room = run.scheduler.threads, run.compute.memory_bytes or available()
+    voxels = room // (2 * _VOXEL_BYTES * channels * (threads if run.scheduler.local else 1))
+    return Blocking(min(max(voxels, _LEAST_BLOCK), _MOST_BLOCK), threads)
 
 
 def boxes_of(volume: Volume) -> Any:

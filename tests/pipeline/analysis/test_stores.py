@@ -1,6 +1,7 @@
 import numpy as np
 import pandas as pd
 import pytest
+import zarr
 from distributed import Client
 
 import adaslic
@@ -37,6 +38,18 @@ def test_bare_labels_keep_their_ids_in_a_store(labels, tmp_path):
     with pytest.raises(InputError, match="holds ids from 0"):
         from_labels(-labels).save(tmp_path / "b.zarr")
     assert not (tmp_path / "b.zarr").exists()
+
+
+def test_blocks_shrink_to_fit_the_memory():
+    def tasks(memory):
+        totals = []
+        result.features(
+            compute=Compute(memory=memory, threads=1, progress=lambda *step: totals.append(step[2]))
+        )
+        return totals[-1]
+
+    result = from_labels(zarr.ones((128, 128, 128), chunks=(64, 64, 64), dtype="u1"))
+    assert (tasks("4GiB"), tasks("16MiB")) == (1, 8)
 
 
 def test_a_cluster_gives_the_same_answers(labels, scan, tmp_path):
