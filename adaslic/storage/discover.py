@@ -36,7 +36,8 @@ def is_glob(location: Location) -> bool:
 def matches(pattern: Location) -> tuple[Location, list[Location]]:
     """The folder that a glob starts from, and the scans in whatever it matches."""
     parts = pattern.url.split("/")
-    depth = next(n for n in range(1, len(parts) + 1) if is_glob(Location.of("/".join(parts[:n]) or "/")))
+    starts = (Location("/".join(parts[:n]), pattern.options) for n in range(1, len(parts) + 1))
+    depth = next(n for n, start in enumerate(starts, 1) if is_glob(start))
     root, rest = Location("/".join(parts[: depth - 1]), pattern.options), "/".join(parts[depth - 1 :])
     if root.local:
         names = glob.glob(rest, root_dir=f"{root}/", recursive=True)  # noqa: PTH207

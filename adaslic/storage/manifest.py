@@ -6,8 +6,9 @@ import csv
 import io
 import logging
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 from adaslic.errors import InputError
 from adaslic.storage.location import Location, reading
@@ -37,7 +38,7 @@ class Case:
         return next(filter(None, self.images), Location(""))
 
 
-def read_manifest(manifest: Location) -> list[Case]:
+def read_manifest(manifest: Location, options: Mapping[str, Any] | None = None) -> list[Case]:
     """The cases of a table with the columns image or channel:NAME, and optionally id, mask and truth."""
     (_, header), *rows = _table(manifest)
     columns = _columns(manifest, header, rows)
@@ -53,7 +54,7 @@ def read_manifest(manifest: Location) -> list[Case]:
         cells = {name: "".join(row[index : index + 1]) for name, index in columns.items()}
         if not any(cells.values()) or row == header:
             continue
-        paths = {name: _path(manifest, cell) if cell else None for name, cell in cells.items()}
+        paths = {name: _path(manifest, cell, options) if cell else None for name, cell in cells.items()}
         images = tuple(paths[name] for name in columns if name == "image" or name.startswith(":"))
         mask = "auto" if cells.get("mask", "").lower() == "auto" else paths.get("mask")
         case = Case(cells.get("id", ""), images, channels, mask, paths.get("truth"))
@@ -127,9 +128,9 @@ def _columns(manifest: Location, header: Sequence[str], rows: _Rows) -> dict[str
     return columns
 
 
-def _path(manifest: Location, cell: str) -> Location:
+def _path(manifest: Location, cell: str, options: Mapping[str, Any] | None) -> Location:
     """Paths are relative to the manifest, and may have been written on Windows."""
     cell = cell.replace("\\", "/")
     if "://" in cell or re.match(r"/|~/|[A-Za-z]:/", cell):
-        return Location.of(cell, manifest.options)
+        return Location.of(cell, options)
     return manifest.parent.joined(cell)

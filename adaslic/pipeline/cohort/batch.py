@@ -126,7 +126,7 @@ def batch(
         attempt=uuid4().hex,
         tables=sorted({report.partition(".")[0] for report in reports if report in _TABLES}),
     )
-    recipe = Recipe(ledger, settings, spacing, dict(read_options or {}), overwrite)
+    recipe = Recipe(ledger, settings, spacing, dict(read_options or {}), overwrite, storage_options)
 
     with Lock(ledger.folder) as lock:
         known = ledger.records()

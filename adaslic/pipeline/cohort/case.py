@@ -49,6 +49,7 @@ class Recipe:
     spacing: Any
     reading: Mapping[str, Any]  # for `read`
     overwrite: bool
+    storage_options: Mapping[str, Any] | None
 
 
 @dataclass(frozen=True)
@@ -123,16 +124,16 @@ class Task:
         return as_volume([*map(_loaded, channels)] if small else channels, self.recipe.spacing), small
 
     def _segment(self, stack: ExitStack, compute: Compute, alone: bool) -> "Result":
-        out = self._out
+        out, options = self._out, self.recipe.storage_options
         image, small = self._image(compute, alone)
         image = replace(image, sources=(*image.sources, *self._sources))  # which are never written over
         mask: Any = self.case.mask
         if isinstance(mask, Location):
             mask = read(mask.url, storage_options=mask.options, lazy=not small)
         segment = partial(adaslic.segment, image, **self.recipe.settings, mask=mask, compute=compute)
-        into: dict[str, Any] = {"name": self.goal.name, "overwrite": True, "storage_options": out.options}
+        into: dict[str, Any] = {"name": self.goal.name, "overwrite": True, "storage_options": options}
         if not is_store(self.goal):
-            check_output(out.url, True, image.sources, out.options)
+            check_output(out.url, True, image.sources, options)
         result = None
         if small:
             with suppress(DoesNotFit):
@@ -142,7 +143,7 @@ class Task:
                 raise TooLarge
             if is_store(self.goal):
                 return segment(out=out.url, **into)
-            result = segment(out=stack.enter_context(temporary_store(out.url, compute, out.options)), **into)
+            result = segment(out=stack.enter_context(temporary_store(out.url, compute, options)), **into)
         result.save(out.url, **into, compute=compute)
         return result
 

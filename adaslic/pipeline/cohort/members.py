@@ -37,7 +37,7 @@ def find_cases(inputs: Any, out: Location, mask: Any, options: Mapping[str, Any]
     first, root = entries[0], None
     with reading(first):
         if len(entries) == 1 and first.name.lower().endswith(manifest.SUFFIXES) and first.exists():
-            cases = manifest.read_manifest(first)
+            cases = manifest.read_manifest(first, options)
         else:
             root, scans = _scans(entries, out)
             cases = [Case("", (scan,)) for scan in scans if scan != mask and not out.holds(scan)]
@@ -74,10 +74,11 @@ def with_ids(found: Found, records: Sequence[Record]) -> list[Case]:
     taken = {case.id for case in found.cases}
 
     def is_free(name: str, case: Case) -> bool:
-        # Under a root, an id whose file has gone passes on: the cohort has been moved.
         if name in taken or name not in holders:
             return name not in taken
-        return found.root is not None and not Location(holders[name], case.source.options).exists()
+        # Under a root, an id whose file has gone passes on: the cohort has been moved.
+        holder = replace(case.source, url=holders[name])
+        return found.root is not None and (holder.local or not case.source.local) and not holder.exists()
 
     named = []
     for case, names in zip(found.cases, choices, strict=True):

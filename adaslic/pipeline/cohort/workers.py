@@ -78,7 +78,9 @@ class Local:
                     error = future.exception()
                     yield index, Died() if isinstance(error, BrokenExecutor) else error or future.result()
         finally:
-            for lane in [*idle, *(lane for _, lane in busy.values())]:
+            for lane in idle:
+                lane.shutdown(wait=False)
+            for _, lane in busy.values():
                 lane.shutdown(**({} if self.in_process else {"kill_workers": True}))
 
     def _lane(self) -> Any:

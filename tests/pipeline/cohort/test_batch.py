@@ -1,10 +1,13 @@
 import csv
 import shutil
+from functools import partial
 from pathlib import Path
 
+import fsspec
 import numpy as np
 import pandas as pd
 import pytest
+from moto.server import ThreadedMotoServer
 from numpy.testing import assert_array_equal
 
 import adaslic
@@ -186,3 +189,26 @@ def test_bad_usage_is_refused_before_anything_is_written(scan, run, options, cau
     with pytest.raises(InputError, match=cause):
         run(**options)
     assert sorted(Path().rglob("*")) == before
+
+
+def test_a_bucket_in_and_out_with_storage_options(scan, run, monkeypatch):
+    server = ThreadedMotoServer("127.0.0.1", 0, verbose=False)
+    server.start()
+    endpoint = "http://{}:{}".format(*server.get_host_and_port())
+    monkeypatch.setenv("AWS_EC2_METADATA_DISABLED", "true")
+    monkeypatch.setenv("AWS_ENDPOINT_URL", endpoint)
+    options = {"key": "test", "secret": "test", "endpoint_url": endpoint}
+    bucket = fsspec.filesystem("s3", **options)
+    remote = partial(run, out="s3://study/out", format="nifti", storage_options=options)
+    try:
+        bucket.mkdir("study")
+        bucket.put(str(scan("a.nii")), "study/s1/a.nii")
+        assert remote("s3://study/s?/*.nii")["status"].to_dict() == {"s1/a": "done"}
+        assert remote("s3://study")["status"].to_dict() == {"s1/a": "skipped"}
+        bucket.put(str(scan("a.nii", 1)), "study/s1/a.nii")
+        Path("m.csv").write_text("image\ns3://study/s1/a.nii\n")
+        assert remote("m.csv")["status"].to_dict() == {"s1/a": "done"}
+        labels = adaslic.read("s3://study/out/s1_a.nii.gz", storage_options=options)
+        assert_array_equal(labels.data, direct("a.nii").labels)
+    finally:
+        server.stop()
