@@ -25,7 +25,7 @@ def suffix_of(name: str) -> str:
 
 
 def stem_of(name: str) -> str:
-    return name.removesuffix(suffix_of(name))
+    return name.removesuffix(suffix_of(name)).removesuffix(".ome")
 
 
 def is_glob(location: Location) -> bool:
@@ -111,7 +111,7 @@ def _dicom_scans(folder: Location, names: Sequence[str]) -> list[Location]:
 
 
 def _series_of(file: Location) -> str | None:
-    """None if the file is not a DICOM image. A damaged one is a series of its own."""
+    """None if the file is not a DICOM image. One that is damaged, or holds many frames, stands alone."""
     import pydicom
 
     from adaslic.storage.formats.dicom import looks_like_dicom
@@ -122,7 +122,9 @@ def _series_of(file: Location) -> str | None:
         stream.seek(0)
         header = pydicom.dcmread(stream, stop_before_pixels=True, force=True)
         if "Rows" in header:
-            return str(header.get("SeriesInstanceUID"))
+            return (
+                file.url if (header.get("NumberOfFrames") or 1) > 1 else str(header.get("SeriesInstanceUID"))
+            )
         kind = header.get("SOPClassUID") or header.file_meta.MediaStorageSOPClassUID
         if "Image Storage" not in kind.name:
             return None

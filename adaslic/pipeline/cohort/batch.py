@@ -2,9 +2,7 @@
 
 import logging
 import os
-from collections.abc import Iterator, Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
-from dataclasses import replace
+from collections.abc import Mapping, Sequence
 from typing import Any
 from uuid import uuid4
 
@@ -13,25 +11,20 @@ import pandas as pd
 
 import adaslic
 from adaslic.errors import InputError
-from adaslic.pipeline.cohort import members, page, tables
-from adaslic.pipeline.cohort.case import Recipe, Task, TooLarge, describe, has_output
-from adaslic.pipeline.cohort.workers import Died, workers_for
+from adaslic.pipeline.cohort import members, runner, tables
+from adaslic.pipeline.cohort.case import Recipe
+from adaslic.pipeline.cohort.reports import PAGE, SUMMARY, TABLES, checked_reports, earlier, write_reports
 from adaslic.pipeline.compute import Compute
-from adaslic.pipeline.progress import reporting
 from adaslic.pipeline.segment import request_for
-from adaslic.storage.ledger import Ledger, Record, digest, stamp
+from adaslic.storage.ledger import Ledger, Record, digest
 from adaslic.storage.location import Location, reading
 from adaslic.storage.lock import Lock
-from adaslic.storage.manifest import Case
 from adaslic.storage.stored import checked_name
 from adaslic.storage.volume import PathLike, checked_spacing
-from adaslic.storage.write import check_place
 
 log = logging.getLogger("adaslic")
 
-SUMMARY, PAGE = "summary.csv", "report.html"
 _READ_DEFAULTS = {"level": 0, "channels": False}
-_TABLES = [f"{kind}.{suffix}" for kind in ("features", "edges") for suffix in ("csv", "parquet")]
 
 
 def batch(
@@ -87,7 +80,7 @@ def batch(
     -------
     pandas.DataFrame
         The rows of summary.csv. `status` is "done", "skipped" or "failed", or "earlier" for a finished case
-        of the folder that is not among these inputs.
+        in `out_dir` that a folder, glob or list no longer holds.
 
     Examples
     --------
@@ -116,7 +109,7 @@ def batch(
     asked = [
         f"{kind}.{table_format}" for kind, wanted in (("features", features), ("edges", edges)) if wanted
     ]
-    reports = _checked_reports(ledger, [SUMMARY, PAGE, *asked], found.cases)
+    reports = checked_reports(ledger, [SUMMARY, PAGE, *asked], found.cases)
     blank = Record(
         id="",
         source="",
@@ -124,33 +117,27 @@ def batch(
         name=checked_name(name),
         recipe=digest(adaslic.__version__, described, pattern, name),
         attempt=uuid4().hex,
-        tables=sorted({report.partition(".")[0] for report in reports if report in _TABLES}),
+        tables=sorted({report.partition(".")[0] for report in reports if report in TABLES}),
     )
     recipe = Recipe(ledger, settings, spacing, dict(read_options or {}), overwrite, storage_options)
 
     with Lock(ledger.folder) as lock:
         known = ledger.records()
         cases = members.with_ids(found, known)
-        paths = members.outputs(cases, pattern, described["method"], known, [SUMMARY, PAGE, *_TABLES])
-        tasks, finished = _tasks(recipe, blank, cases, paths, known)
+        paths = members.outputs(cases, pattern, described["method"], known, [SUMMARY, PAGE, *TABLES])
+        tasks, finished = runner.tasks_for(recipe, blank, cases, paths, known)
         todo = [task for task in tasks if task.goal.id not in finished]
         if compute.progress:
             log.info("%d cases: %d to do, %d already finished.", len(tasks), len(todo), len(finished))
         statuses = dict.fromkeys(finished, "skipped")
-        for record in _told(_run(todo, compute), len(todo), compute.progress):
+        for record in runner.run(todo, compute):
             lock.check()
             finished[record.id], statuses[record.id] = record, "failed" if record.error else "done"
         records = [finished[case.id] for case in cases]
-        records += _earlier(ledger, known, records, blank.recipe)
+        if not found.manifest:  # which says who is in the cohort, and so who is not
+            records += earlier(ledger, known, records, blank.recipe)
         summary = tables.summarise(records, [statuses.get(record.id, "earlier") for record in records])
-        for report in reports:
-            with ledger.replacing(report) as file:
-                if report == SUMMARY:
-                    tables.write_summary(file, summary)
-                elif report == PAGE:
-                    page.write_page(file, ledger, records, described)
-                else:
-                    tables.write_joined(file, ledger, [r for r in records if r.measures], report)
+        write_reports(ledger, reports, records, summary, described)
     return summary
 
 
@@ -163,99 +150,3 @@ def _shared_mask(mask: Any, options: Mapping[str, Any] | None) -> Location | str
         if not file.exists():
             raise InputError(f"The mask {file} does not exist.")
     return file
-
-
-def _checked_reports(ledger: Ledger, asked: Sequence[str], cases: Sequence[Case]) -> list[str]:
-    """The reports to write. Tables that the folder already has are kept up to date, asked for or not."""
-    out = ledger.out
-    check_place(ledger.folder, [case.source.url for case in cases if case.source.holds(out)])
-    with reading(out):
-        ours, present = ledger.reports(), {name.casefold() for name in out.names()}
-    if present & {"zarr.json", ".zgroup", ".zarray"}:
-        raise InputError(f"{out} is a Zarr store: give a folder for the cohort's outputs.")
-    for report in asked:
-        if report in present and report not in ours:
-            raise InputError(f"{out / report} exists, and no batch made it: choose another output folder.")
-    return [
-        *asked,
-        *(table for table in _TABLES if table in ours and table in present and table not in asked),
-    ]
-
-
-def _tasks(
-    recipe: Recipe, blank: Record, cases: Sequence[Case], paths: Sequence[str], known: Sequence[Record]
-) -> tuple[list[Task], dict[str, Record]]:
-    """A task for each case, and by id the records of those that need not be run."""
-    by_key = {record.key: record for record in known}
-
-    def examine(case: Case, path: str) -> tuple[Task, Record | None]:
-        files = [stamp(file) if isinstance(file, Location) else file for file in (*case.images, case.mask)]
-        goal = replace(
-            blank,
-            id=case.id,
-            source=str(case.source),
-            output=path,
-            inputs=digest(blank.recipe, files, case.channels),
-            truth=stamp(case.truth) if case.truth else "",
-        )
-        task, last = Task(recipe, case, goal), by_key.get(goal.key)
-        if recipe.overwrite or not (last and last.measures and {*last.tables} >= {*goal.tables}):
-            return task, None
-        if (last.inputs, last.truth) != (goal.inputs, goal.truth) or not has_output(recipe.ledger, last):
-            return task, None
-        return task, last if last.source == goal.source else recipe.ledger.put(
-            replace(last, source=goal.source)
-        )
-
-    with ThreadPoolExecutor(16) as pool:  # on S3, each look is a request
-        examined = list(pool.map(examine, cases, paths))
-    return [task for task, _ in examined], {record.id: record for _, record in examined if record}
-
-
-def _run(tasks: Sequence[Task], compute: Compute) -> Iterator[Record]:
-    """First side by side. Then, one at a time, those that were too large for that or whose worker died."""
-    if not tasks:
-        return
-    with workers_for(compute, [tasks[0].recipe.ledger.folder]) as workers:
-        for alone in (False, True):
-            again = []
-            for index, ending in workers.run(tasks, alone):
-                if isinstance(ending, Record):
-                    yield ending
-                elif isinstance(ending, InputError):
-                    raise ending
-                elif isinstance(ending, TooLarge | Died) and not alone:
-                    again.append(tasks[index])
-                else:
-                    yield tasks[index].fail(describe(ending))
-            tasks = again
-
-
-def _told(records: Iterator[Record], total: int, progress: Any) -> Iterator[Record]:
-    """A line for each case, under a bar on a terminal. Failures are logged even without `progress`."""
-    with reporting(progress, lines=False) as report:
-        report("cases", 0, total)
-        for done, record in enumerate(records, 1):
-            label = f"[{done}/{total}] {record.id}"
-            if record.error:
-                log.warning("%s", _printable(f"{label} failed: {record.error}"))
-            elif progress:
-                count, seconds = record.measures["n_segments"], record.measures["seconds"]
-                line = [f"{label}: {count} supervoxels in {seconds:.1f} s.", *record.notes]
-                log.info("%s", _printable(" ".join(line)))
-            report("cases", done, total)
-            yield record
-
-
-def _printable(text: str) -> str:
-    """A file's name may hold line breaks and a terminal's codes."""
-    return "".join(letter if letter.isprintable() else ascii(letter)[1:-1] for letter in text)
-
-
-def _earlier(ledger: Ledger, known: Sequence[Record], current: Sequence[Record], recipe: str) -> list[Record]:
-    """The folder's other finished cases, if they were made with the same settings."""
-    ids = {record.id for record in current}
-    others = [
-        record for record in known if record.id not in ids and record.recipe == recipe and record.measures
-    ]
-    return sorted((record for record in others if has_output(ledger, record)), key=lambda record: record.id)

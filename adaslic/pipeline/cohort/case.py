@@ -32,7 +32,7 @@ if TYPE_CHECKING:
     from adaslic.pipeline.result import Result
 
 _PERCENTILES = (5, 25, 50, 75, 95)
-_THUMBNAIL_PIXELS = 144  # a plane's longer side
+_THUMBNAIL_PIXELS = 192  # a plane's longer side
 _MOST_VOXELS = 512**3  # for one task; more would keep a core busy long after the others have finished
 
 

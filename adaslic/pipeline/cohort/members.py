@@ -25,6 +25,7 @@ _LONGEST_FIELD = 100  # bytes; file systems allow 255 to a name
 class Found(NamedTuple):
     cases: list[Case]
     root: Location | None  # the folder that ids count from, if the caller named one
+    manifest: bool
 
 
 def find_cases(inputs: Any, out: Location, mask: Any, options: Mapping[str, Any] | None) -> Found:
@@ -36,7 +37,8 @@ def find_cases(inputs: Any, out: Location, mask: Any, options: Mapping[str, Any]
     entries = [Location.of(path, options) for path in given]
     first, root = entries[0], None
     with reading(first):
-        if len(entries) == 1 and first.name.lower().endswith(manifest.SUFFIXES) and first.exists():
+        table = len(entries) == 1 and first.name.lower().endswith(manifest.SUFFIXES) and first.exists()
+        if table:
             cases = manifest.read_manifest(first, options)
         else:
             root, scans = _scans(entries, out)
@@ -46,7 +48,7 @@ def find_cases(inputs: Any, out: Location, mask: Any, options: Mapping[str, Any]
         raise InputError(
             f"There are no scans in {first}{others}: give a folder of them, a glob or a CSV manifest."
         )
-    return Found([replace(case, mask=case.mask or mask) for case in cases], root)
+    return Found([replace(case, mask=case.mask or mask) for case in cases], root, table)
 
 
 def _scans(entries: Sequence[Location], out: Location) -> tuple[Location | None, list[Location]]:

@@ -9,6 +9,7 @@ import os
 import signal
 import threading
 import time
+import warnings
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import FIRST_COMPLETED, BrokenExecutor, Future, ThreadPoolExecutor, wait
 from contextlib import contextmanager
@@ -17,9 +18,10 @@ from itertools import islice
 from typing import Any
 from uuid import uuid4
 
+from adaslic.errors import InputError
 from adaslic.pipeline.compute import Compute, scheduler_for
 from adaslic.pipeline.memory import available
-from adaslic.pipeline.plan import PROCESS
+from adaslic.pipeline.plan import PROCESS, readable
 from adaslic.storage.location import Location
 
 # Takes how it may run, and whether it has all the workers to itself.
@@ -45,10 +47,13 @@ class Local:
     def __init__(self, compute: Compute, cores: int) -> None:
         self.compute, self.cores = compute, cores
         self.in_process = compute.scheduler in ("threads", "synchronous")
+        driver = 0 if self.in_process else _DRIVER
+        if compute.memory_bytes and compute.memory_bytes <= driver + PROCESS:
+            raise InputError(f"A batch needs more than {readable(driver + PROCESS)} of memory: allow more.")
+        self.limit = compute.memory_bytes and compute.memory_bytes - driver
 
     def run(self, tasks: Sequence[Task], alone: bool) -> Endings:
-        limit = self.compute.memory_bytes
-        memory = limit - (0 if self.in_process else min(_DRIVER, limit // 4)) if limit else available()
+        memory = self.limit or available()
         lanes = (
             1
             if alone
@@ -164,7 +169,10 @@ def workers_for(compute: Compute, shared: Sequence[Location]) -> Iterator[Local 
     chosen = replace(compute, workers=None, scheduler="threads") if compute.workers else compute
     with scheduler_for(chosen, stored=True) as scheduler:
         if (client := getattr(scheduler, "client", None)) is None:
-            yield Local(compute, scheduler.threads)
+            with warnings.catch_warnings():
+                # loky renews a process that has grown, as one does after a large scan.
+                warnings.filterwarnings("ignore", "A worker ", module="loky")
+                yield Local(compute, scheduler.threads)
         else:
             scheduler.wait_for_worker()
             scheduler.require(shared)

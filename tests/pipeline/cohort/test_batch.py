@@ -120,6 +120,11 @@ def test_reports_cover_earlier_cases_of_the_same_settings(scan, run):
     assert run("tuesday", format="nifti")["status"].to_dict() == {"b": "done", "a": "earlier"}
     assert set(pd.read_csv("out/features.csv")["id"]) == {"a", "b"}
     assert Path("out/report.html").read_text().count("<figure") == 2
+    Path("tuesday/b.nii").rename("tuesday/c.nii")
+    assert run("tuesday", format="nifti").index.tolist() == ["c", "a"]
+    Path("m.csv").write_text("image\ntuesday/c.nii\n")
+    assert run("m.csv", format="nifti")["status"].to_dict() == {"c": "skipped"}
+    Path("tuesday/c.nii").rename("tuesday/b.nii")
     assert run("tuesday", format="nifti", size=6).index.tolist() == ["b"]
     assert Path("out/a.nii.gz").exists()
 
@@ -174,6 +179,7 @@ def test_a_large_case_is_split_after_the_small_ones(scan, run, monkeypatch, form
         ({"out": "theirs/summary.csv"}, "not a folder"),
         ({"size": -1}, "size must be"),
         ({"spacing": (1, 0, 1)}, "spacing must be"),
+        ({"compute": adaslic.Compute(memory="100MiB")}, "needs more than"),
         ({"n_segments": 5}, "only one"),
         ({"mask": "nowhere.nii"}, "does not exist"),
         ({"name": "../x"}, "cannot name"),

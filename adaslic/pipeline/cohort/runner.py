@@ -1,0 +1,95 @@
+"""Which of a cohort's cases need work, and the running of those."""
+
+import logging
+from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
+from typing import Any
+
+from adaslic.errors import InputError
+from adaslic.pipeline.cohort.case import Recipe, Task, TooLarge, describe, has_output
+from adaslic.pipeline.cohort.workers import Died, workers_for
+from adaslic.pipeline.compute import Compute
+from adaslic.pipeline.progress import reporting
+from adaslic.storage.ledger import Record, digest, stamp
+from adaslic.storage.location import Location
+from adaslic.storage.manifest import Case
+
+log = logging.getLogger("adaslic")
+
+
+def tasks_for(
+    recipe: Recipe, blank: Record, cases: Sequence[Case], paths: Sequence[str], known: Sequence[Record]
+) -> tuple[list[Task], dict[str, Record]]:
+    """A task for each case, and by id the records of those that need not be run."""
+    by_key = {record.key: record for record in known}
+
+    def examine(case: Case, path: str) -> tuple[Task, Record | None]:
+        files = [stamp(file) if isinstance(file, Location) else file for file in (*case.images, case.mask)]
+        goal = replace(
+            blank,
+            id=case.id,
+            source=str(case.source),
+            output=path,
+            inputs=digest(blank.recipe, files, case.channels),
+            truth=stamp(case.truth) if case.truth else "",
+        )
+        task, last = Task(recipe, case, goal), by_key.get(goal.key)
+        if recipe.overwrite or not (last and last.measures and {*last.tables} >= {*goal.tables}):
+            return task, None
+        if (last.inputs, last.truth) != (goal.inputs, goal.truth) or not has_output(recipe.ledger, last):
+            return task, None
+        return task, last if last.source == goal.source else recipe.ledger.put(
+            replace(last, source=goal.source)
+        )
+
+    with ThreadPoolExecutor(16) as pool:  # on S3, each look is a request
+        examined = list(pool.map(examine, cases, paths))
+    return [task for task, _ in examined], {record.id: record for _, record in examined if record}
+
+
+def run(tasks: Sequence[Task], compute: Compute) -> Iterator[Record]:
+    """Each case's record, as it ends."""
+    return _told(_run(tasks, compute), len(tasks), compute.progress)
+
+
+def _run(tasks: Sequence[Task], compute: Compute) -> Iterator[Record]:
+    """First side by side. Then, one at a time, those that were too large for that or whose worker died."""
+    if not tasks:
+        return
+    with workers_for(compute, [tasks[0].recipe.ledger.folder]) as workers:
+        for alone in (False, True):
+            again = []
+            for index, ending in workers.run(tasks, alone):
+                if isinstance(ending, Record):
+                    yield ending
+                elif isinstance(ending, InputError):
+                    raise ending
+                elif isinstance(ending, TooLarge | Died) and not alone:
+                    again.append(tasks[index])
+                else:
+                    yield tasks[index].fail(describe(ending))
+            tasks = again
+            if again and compute.progress:
+                log.info("%d left, to run one at a time on all workers.", len(again))
+
+
+def _told(records: Iterator[Record], total: int, progress: Any) -> Iterator[Record]:
+    """A line for each case, under a bar on a terminal. Failures are logged even without `progress`."""
+    with reporting(progress, lines=False) as report:
+        report("cases", 0, total)
+        for done, record in enumerate(records, 1):
+            label = f"[{done}/{total}] {record.id}"
+            if record.error:
+                log.warning("%s", _printable(f"{label} failed: {record.error}"))
+            elif progress:
+                count, seconds = record.measures["n_segments"], record.measures["seconds"]
+                line = [f"{label}: {count} supervoxels in {seconds:.1f} s.", *record.notes]
+                log.info("%s", _printable(" ".join(line)))
+            report("cases", done, total)
+            yield record
+
+
+def _printable(text: str) -> str:
+    """A file's name may hold line breaks and a terminal's codes."""
+    return "".join(letter if letter.isprintable() else ascii(letter)[1:-1] for letter in text)
