@@ -19,6 +19,7 @@ _HOMES = {
     "AdaSLIC": "pipeline.settings",
     "Canny": "pipeline.settings",
     "Diffusion": "pipeline.settings",
+    "Refined": "pipeline.settings",
     "SLIC": "pipeline.settings",
     "Volume": "storage.volume",
     "read": "storage.read",

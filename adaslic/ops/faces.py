@@ -5,7 +5,7 @@ import numpy as np
 from adaslic.ops.jit import formula, kernel
 from adaslic.ops.lanes import WIDTH, bits, load, lowest_bit
 from adaslic.ops.regions import floats
-from adaslic.ops.space import Triple
+from adaslic.ops.space import Space, Triple
 
 _GOLDEN = np.uint64(0x9E3779B97F4A7C15)
 
@@ -25,6 +25,13 @@ def shared_faces(
         if count >= 0:
             return pairs[1:count].copy(), sums[1:count].copy()
         size += 2
+
+
+def contact_areas(keys: np.ndarray, owned: Triple, space: Space) -> tuple[np.ndarray, np.ndarray]:
+    """The (n, 2) pairs that touch along linked axes, and their areas in sixteenths of the largest face."""
+    pairs, faces = shared_faces(keys, np.empty(0, np.float32), owned, np.ones(3))
+    areas = (faces @ (np.ceil(16 / np.array(space.spacing)) * space.linked)).astype(np.uint32)
+    return pairs[areas > 0].view(np.uint32).reshape(-1, 2), areas[areas > 0]
 
 
 @formula

@@ -15,19 +15,37 @@ from adaslic.pipeline.fields import Converted, Readable
 from adaslic.pipeline.goal import Goal
 from adaslic.pipeline.outcome import Outcome
 from adaslic.pipeline.run import Run
-from adaslic.pipeline.settings import SLIC, AdaSLIC, Clustering, Settings
+from adaslic.pipeline.settings import SLIC, AdaSLIC, Clustering, Refined, Settings
 from adaslic.pipeline.stages.cluster import Samples, iterate, nearest, subsample, weights_for
 from adaslic.pipeline.stages.distance import distance_for, distance_to
 from adaslic.pipeline.stages.edges import diffuse_and_thin, hysteresis
-from adaslic.pipeline.stages.pieces import Labeller
+from adaslic.pipeline.stages.merge import budget_for, merge_exactly, merge_roughly
+from adaslic.pipeline.stages.oversegment import oversegment
+from adaslic.pipeline.stages.pieces import Labeller, find_pieces
+from adaslic.pipeline.stages.refine import firmness, refine, unchanged
 from adaslic.pipeline.stages.relabel import relabel
 from adaslic.pipeline.stages.sample import find_disks
 from adaslic.pipeline.stages.seeds import given_seeds, grid_seeds, seeds_at
 from adaslic.pipeline.stages.survey import Scan, store_scaled
+from adaslic.pipeline.stages.tissue import find_tissue
 
 # How far the count may be from n_segments.
 _SLIC_SLACK = 0.09
 _ADASLIC_SLACK = 0.025
+
+
+def refined(run: Run, scan: Scan, goal: Goal, settings: Refined) -> Outcome:
+    space, tissue = scan.space, find_tissue(run, scan, settings.diffusion)
+    pieces = oversegment(run, scan, tissue, goal, settings)
+    budget = budget_for(pieces.sums, scan.voxels, space, tissue.air, goal, firmness(settings))
+    regions = merge_roughly(pieces, budget)
+    del pieces
+    pieces = find_pieces(run, tissue.image, space, refine(run, space, tissue, regions, settings), detail=True)
+    if len(pieces.sums) < (goal.n_segments or 1):  # regions of a few voxels do not survive refinement
+        pieces = find_pieces(run, tissue.image, space, unchanged(regions, space), detail=True)
+    del regions
+    stages = {"filtered": Converted(tissue.image, intensities)} if goal.keep_stages else {}
+    return Outcome(merge_exactly(pieces, budget, goal), stages)
 
 
 def slic(run: Run, scan: Scan, goal: Goal, settings: SLIC) -> Outcome:
@@ -77,7 +95,11 @@ def cluster(
     return [*nearest(run, scan.space, centres, weights)]
 
 
-METHODS: dict[type[Settings], Callable[[Run, Scan, Goal, Any], Outcome]] = {AdaSLIC: adaslic, SLIC: slic}
+METHODS: dict[type[Settings], Callable[[Run, Scan, Goal, Any], Outcome]] = {
+    AdaSLIC: adaslic,
+    SLIC: slic,
+    Refined: refined,
+}
 DEFAULT = "adaslic"
 
 

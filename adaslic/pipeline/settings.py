@@ -178,3 +178,40 @@ class AdaSLIC(Clustering):
             raise InputError(f"r_min, {self.r_min}, is above r_max, {self.r_max}.")
         if not isinstance(self.diffusion, Diffusion) or not isinstance(self.canny, Canny):
             raise InputError("diffusion and canny must be adaslic.Diffusion and adaslic.Canny objects.")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Refined(Settings):
+    """The default method: oversegment, merge down to the count, and refine the boundaries voxel by voxel.
+
+    Parameters
+    ----------
+    compactness : float
+        Lower values follow intensity more closely, and higher ones give more regular shapes.
+    oversegment : float
+        How many times more regions than supervoxels to start from. Time and memory grow with it.
+    passes : int
+        How many times each supervoxel is measured and its boundary moved. 0 leaves the merged regions.
+    diffusion : Diffusion
+        The smoothing that comes first.
+
+    Examples
+    --------
+    >>> Refined(compactness=20).passes
+    2
+    """
+
+    name: ClassVar[str] = "refined"
+    compactness: float = 10.0
+    oversegment: float = 5.0
+    passes: int = 2
+    diffusion: Diffusion = Diffusion(steps=8)
+
+    def __post_init__(self) -> None:
+        check_positive("compactness", self.compactness)
+        check_positive("oversegment", self.oversegment)
+        check_count("passes", self.passes, least=0, most=100)
+        if not 1.5 <= self.oversegment <= 64:
+            raise InputError(f"oversegment must be between 1.5 and 64; got {self.oversegment}.")
+        if not isinstance(self.diffusion, Diffusion):
+            raise InputError("diffusion must be an adaslic.Diffusion object.")

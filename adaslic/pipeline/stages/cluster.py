@@ -59,7 +59,11 @@ def _members(
     centres: np.ndarray, space: Space, stride: Triple, grid: Grid, overlap: Triple
 ) -> list[np.ndarray]:
     """For each block, the rows of the centres whose windows reach it."""
-    windows = kernels.windows(centres, space.spacing, stride)
+    return rows_by_block(kernels.windows(centres, space.spacing, stride), grid, overlap)
+
+
+def rows_by_block(windows: np.ndarray, grid: Grid, overlap: Triple) -> list[np.ndarray]:
+    """For each block, the rows of the windows that reach it or the `overlap` voxels before it."""
     first, members = kernels.bin_boxes(windows, NONE, grid.shape, grid.block, overlap)
     return np.split(members, first[1:-1])
 

@@ -9,6 +9,8 @@ import numpy as np
 
 from adaslic.ops import pieces as kernels
 from adaslic.ops.cluster import add_rows
+from adaslic.ops.faces import contact_areas
+from adaslic.ops.moments import moments
 from adaslic.ops.space import Space, Triple
 from adaslic.pipeline.blocks import Box, Grid
 from adaslic.pipeline.fields import Field, Readable
@@ -60,8 +62,9 @@ class Pieces(NamedTuple):
 
     labelling: Labelling
     labels: np.ndarray  # that the labeller gave
-    sums: np.ndarray  # voxels, then each channel's total
+    sums: np.ndarray  # voxels, then each channel's total; in detail, their moments
     pairs: np.ndarray  # that share a face; a pair on a block's face may be listed again
+    areas: np.ndarray  # in detail, of each pair's faces
 
     @property
     def sizes(self) -> np.ndarray:
@@ -73,32 +76,57 @@ class _Found(NamedTuple):
     first: np.ndarray
     sums: np.ndarray
     pairs: np.ndarray
+    areas: np.ndarray
     seams: Seams
 
 
-def find_pieces(run: Run, image: Readable, space: Space, labellers: Sequence[Labeller]) -> Pieces:
+def find_pieces(
+    run: Run,
+    image: Readable,
+    space: Space,
+    labellers: Sequence[Labeller],
+    detail: bool = False,
+    least: int = 1,
+) -> Pieces:
+    """In `detail`, pieces of fewer than `least` voxels are left out, and share the label after the last."""
     grid, field = run.grid(space.shape), run.field("pieces", space.shape, np.uint32)
-    parts = run.map("pieces", partial(_find, image, space, field), labellers, grid.boxes)
+    parts = run.map("pieces", partial(_find, image, space, detail, least, field), labellers, grid.boxes)
     groups = stitch([part.seams for part in parts], [len(part.labels) for part in parts])
-    count = max(int(group.max(initial=0)) for group in groups) + 1
-    first = np.full(count, np.iinfo(np.int64).max)
-    for part, group in zip(parts, groups, strict=True):
-        np.minimum.at(first, group, part.first)
-    rank = np.empty(count, np.uint32)
-    rank[np.argsort(first)] = np.arange(count)
+    rank, count = _rank(parts, groups, least * detail)
 
-    labels, sums = np.empty(count, np.uint32), np.zeros((count, parts[0].sums.shape[1]), np.int64)
+    labels, sums = np.empty(count + 1, np.uint32), np.zeros((count + 1, parts[0].sums.shape[1]), np.int64)
     pairs, tables, at = np.empty((sum(len(part.pairs) for part in parts), 2), np.uint32), {}, 0
+    areas = np.empty(len(pairs) * detail, np.uint32)
     for number in reversed(range(len(parts))):
         part, ids = parts.pop(), rank[groups.pop()]
         labels[ids] = part.labels
         add_rows(sums, ids, part.sums)
-        pairs[at : (at := at + len(part.pairs))] = ids.take(part.pairs)
+        rows = slice(at, at := at + len(part.pairs))
+        pairs[rows], areas[rows] = ids.take(part.pairs), part.areas
+        if detail:
+            lost = (pairs[rows, 0] == count) | (pairs[rows, 1] == count)
+            pairs[rows][lost] = areas[rows][lost] = 0
         tables[number] = np.insert(ids + 1, 0, 0)
-    return Pieces(Labelling(field, grid, tables, count), labels, sums, pairs)
+    return Pieces(Labelling(field, grid, tables, count), labels[:count], sums[:count], pairs, areas)
 
 
-def _find(image: Readable, space: Space, out: Field, labeller: Labeller, box: Box) -> _Found:
+def _rank(parts: Sequence[_Found], groups: Sequence[np.ndarray], least: int) -> tuple[np.ndarray, int]:
+    """Each group's place by first voxel, and how many are large enough. The others all come next."""
+    total, never = max(int(group.max(initial=0)) for group in groups) + 1, np.iinfo(np.int64).max
+    first, sizes = np.full(total, never), np.zeros(total, np.int64)
+    for part, group in zip(parts, groups, strict=True):
+        np.minimum.at(first, group, part.first)
+        if least:
+            np.add.at(sizes, group, part.sums[:, 0])
+    first[sizes < least] = never
+    rank, count = np.empty(total, np.uint32), int(np.count_nonzero(sizes >= least))
+    rank[np.argsort(first, kind="stable")] = np.arange(total).clip(max=count)
+    return rank, count
+
+
+def _find(
+    image: Readable, space: Space, detail: bool, least: int, out: Field, labeller: Labeller, box: Box
+) -> _Found:
     outer = overlap(box, space.linked)
     block = image.read(outer)
     pieces = labeller(outer, block)
@@ -106,7 +134,23 @@ def _find(image: Readable, space: Space, out: Field, labeller: Labeller, box: Bo
     skip = box.shift(outer.start, -1).start
     first, sums = kernels.measure_pieces(runs, len(labels) - 1, block, skip, outer.start, space.shape)
     kernels.paint_runs(runs, np.arange(len(labels), dtype=np.uint32), pieces)
-    out.write(box, pieces[box.within(outer)])
-    pairs = kernels.contacts(pieces, len(labels), space.linked)
     seams = seams_of(pieces, outer, box, space.shape, space.linked)
-    return _Found(labels[1:], first[1:], sums[1:], pairs - 1, Seams(seams.voxels, seams.pieces - 1))
+    if not detail:
+        out.write(box, pieces[box.within(outer)])
+        pairs, areas = kernels.contacts(pieces, len(labels), space.linked), np.empty(0, np.uint32)
+    else:
+        # Crumbs outnumber the other pieces. Those wholly inside the block become one last piece of no size.
+        kept = sums[:, 0] >= least
+        kept[0] = kept[seams.pieces] = True
+        crumbs = int(kept.sum())
+        names = np.where(kept, np.cumsum(kept) - 1, crumbs).astype(np.uint32)
+        kernels.paint_runs(runs, names, pieces)
+        out.write(box, pieces[box.within(outer)])
+        sums = moments(runs._replace(piece=names.take(runs.piece)), crumbs + 1, block, skip, outer.start)
+        sums[crumbs] = 0
+        labels, first = (np.insert(column[kept], crumbs, 0) for column in (labels, first))
+        seams = Seams(seams.voxels, names[seams.pieces])
+        kernels.paint_runs(runs, names * kept, pieces)
+        # Read backwards, the faces that a block shares with the plane before it are its forward faces.
+        pairs, areas = contact_areas(pieces[::-1, ::-1, ::-1].copy(), box.shape, space)
+    return _Found(labels[1:], first[1:], sums[1:], pairs - 1, areas, Seams(seams.voxels, seams.pieces - 1))

@@ -1,0 +1,70 @@
+"""Merge pieces down to the goal's count. It works on their tables, and reads no voxel."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from adaslic.ops.air import Air
+from adaslic.ops.merge import Costs, Graph, Merger
+from adaslic.ops.moments import means_of, tones, typical_variance
+from adaslic.ops.space import Space
+from adaslic.pipeline.goal import Goal
+from adaslic.pipeline.stages.pieces import Labelling, Pieces
+from adaslic.pipeline.stages.refine import Regions
+from adaslic.pipeline.stages.relabel import warn_of_islands
+
+_SPATIAL_WEIGHT = 0.18  # of the squared distance between centroids, in sides of a supervoxel
+_TYPICAL_FLOORS = 2.0
+_LEAST_FLOOR = 3.0
+_SPARE = 1.15  # some regions vanish as they are refined
+_CRUMB = 1 / 12  # of the mean size
+_LARGEST_CRUMB = 30  # voxels; more may be a lesion
+_LEAST_TISSUE = 8  # supervoxels' worth; in less, air is not told apart
+_SAMPLES = 2**16
+
+
+class Budget(NamedTuple):
+    """How many supervoxels to make, and what merges cost on the way."""
+
+    count: int
+    count_air: bool
+    voxels: float  # of the mean supervoxel in tissue
+    air: Air
+    costs: Costs
+
+
+def budget_for(sums: np.ndarray, valid: int, space: Space, air: Air, goal: Goal, firm: float) -> Budget:
+    """From the moments of small regions that hold most of the `valid` voxels."""
+    solid = ~air.holds(means_of(sums))
+    tissue = valid * int(sums[solid, 0].sum()) / int(sums[:, 0].sum())
+    if tissue < _LEAST_TISSUE * (1 if goal.n_segments else space.voxels(goal.side)):
+        tissue, air = valid, Air.none(air.limits.size)
+    count = goal.n_segments or max(round(tissue / space.voxels(goal.side)), 1)
+    voxels = max(tissue / count, goal.min_voxels, 1)
+    sample = np.flatnonzero(solid)[:: math.ceil(len(sums) / _SAMPLES)]
+    floors = _TYPICAL_FLOORS * typical_variance(tones(sums[sample]).variances) + _LEAST_FLOOR
+    weights = _SPATIAL_WEIGHT * (firm * np.multiply(space.spacing, space.linked) / space.side(voxels)) ** 2
+    return Budget(count, bool(goal.n_segments), voxels, air, Costs(floors, weights, float(goal.min_voxels)))
+
+
+def merger_for(sums: np.ndarray, pairs: np.ndarray, areas: np.ndarray, budget: Budget) -> Merger:
+    """It uses up these tables."""
+    return Merger(Graph(sums, pairs, areas, budget.air.holds(means_of(sums))), budget.costs)
+
+
+def merge_roughly(pieces: Pieces, budget: Budget) -> Regions:
+    merger = merger_for(pieces.sums, pieces.pairs, pieces.areas, budget)
+    merger.merge(math.ceil(_SPARE * budget.count), budget.count_air)
+    names = np.append(merger.groups(), np.uint32(len(merger.live)))
+    return Regions(pieces.labelling.renamed(names), merger.graph.sums[merger.live])
+
+
+def merge_exactly(pieces: Pieces, budget: Budget, goal: Goal) -> Labelling:
+    merger = merger_for(pieces.sums, pieces.pairs, pieces.areas, budget)
+    merger.merge(budget.count, budget.count_air, below=min(_CRUMB * budget.voxels, _LARGEST_CRUMB))
+    merger.merge(1, below=goal.min_voxels)
+    merger.merge(budget.count, budget.count_air)
+    if goal.n_segments and len(merger.live) > goal.n_segments:
+        warn_of_islands(len(merger.live), goal.n_segments)
+    return pieces.labelling.renamed(np.append(merger.groups(), np.uint32(0)))

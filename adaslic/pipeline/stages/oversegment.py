@@ -1,0 +1,84 @@
+"""Many small pieces that seldom cross a border: SLIC, with its boundaries smoothed."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from adaslic.ops import refine
+from adaslic.ops.cluster import VALUES, assign
+from adaslic.pipeline.blocks import Box
+from adaslic.pipeline.goal import Goal
+from adaslic.pipeline.run import Run
+from adaslic.pipeline.settings import Refined
+from adaslic.pipeline.stages.cluster import iterate, rows_by_block, subsample, weights_for
+from adaslic.pipeline.stages.pieces import Pieces, find_pieces
+from adaslic.pipeline.stages.refine import Sweeps, cube_spread
+from adaslic.pipeline.stages.seeds import grid_seeds
+from adaslic.pipeline.stages.survey import Scan
+from adaslic.pipeline.stages.tissue import Tissue
+
+_ITERATIONS = 3
+_SWEEPS = 2
+_SMALLEST_SIDE = 3  # voxels; a finer start costs time and gains nothing
+_LEAST_TISSUE = 0.4  # a smaller share of tissue makes the start no finer, since air would pay for it too
+_CRUMB = 1 / 24  # of a seed's share of the voxels
+_SPATIAL_WEIGHT = 0.123
+_REWARD = 0.22
+_M = 0.91
+_M_NOISE = 0.0
+_V = 1.0
+
+
+def oversegment(run: Run, scan: Scan, tissue: Tissue, goal: Goal, settings: Refined) -> Pieces:
+    """At least as many pieces as the goal has supervoxels."""
+    space = scan.space
+    mean = space.voxels(goal.side) * (max(tissue.share, _LEAST_TISSUE) if goal.n_segments else 1)
+    voxels = max(mean / settings.oversegment, min(_SMALLEST_SIDE**space.ndim, mean / 2))
+    while voxels >= 2:
+        labellers = _cluster(run, scan, tissue, space.side(voxels), settings)
+        pieces = find_pieces(run, tissue.image, space, labellers, True, math.ceil(_CRUMB * voxels))
+        if len(pieces.sums) >= (goal.n_segments or 1):
+            return pieces
+        voxels /= 4
+    return find_pieces(run, tissue.image, space, [_chessboard] * len(run.grid(space.shape).boxes), True)
+
+
+def _chessboard(box: Box, image: np.ndarray) -> np.ndarray:
+    """Every voxel is a piece."""
+    return ((1 + sum(np.ogrid[box.slices]) % 2) * (image[0] > 0)).astype(np.uint32)
+
+
+@dataclass(frozen=True, eq=False)
+class _Smoothed:
+    """Labels a block by nearest centre, and sweeps it. It holds only that block's centres."""
+
+    sweeps: Sweeps
+    weights: np.ndarray
+    model: np.ndarray  # that every centre has, but for its place and its means
+    centres: np.ndarray
+
+    def __call__(self, box: Box, image: np.ndarray) -> np.ndarray:
+        names = np.arange(1, len(self.centres) + 1, dtype=np.uint32)
+        table = self.model.repeat(len(names), axis=0)
+        table[:, : refine.SHAPE], table[:, refine.TONES :: 2] = self.centres[:, :3], self.centres[:, VALUES:]
+
+        def nearest(outer: Box, block: np.ndarray) -> np.ndarray:
+            return assign(block, outer.start, self.sweeps.space.spacing, self.centres, names, self.weights)
+
+        return self.sweeps.label(nearest, names, table, box, image)
+
+
+def _cluster(run: Run, scan: Scan, tissue: Tissue, side: float, settings: Refined) -> list[_Smoothed]:
+    space, image = scan.space, tissue.image
+    m = _M * settings.compactness * (tissue.noise / 12) ** _M_NOISE
+    weights = weights_for(m, scan.channels)
+    centres = grid_seeds(run, image, scan, side, move=False)
+    centres = iterate(run, subsample(run, image, scan, side), space, centres, weights, _ITERATIONS)
+
+    sweeps = Sweeps(image, space, _SWEEPS, _SPATIAL_WEIGHT, _REWARD)
+    spread, blank = cube_spread(space, side)[None], np.zeros((1, scan.channels))
+    model = refine.models(np.zeros((1, 3)), spread, blank, blank + _V * m * m / 3, (_SPATIAL_WEIGHT, 0.5))
+    windows = refine.windows(centres[:, :3], spread, sweeps.halo)
+    members = rows_by_block(windows, run.grid(space.shape), space.linked)
+    return [_Smoothed(sweeps, weights, model, centres.take(rows, axis=0)) for rows in members]
