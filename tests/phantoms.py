@@ -18,7 +18,7 @@ def blobs(shape=(30, 41, 52), noise=6, seed=0):
 
 
 def ball(shape, centre, radius):
-    return np.linalg.norm(np.indices(shape).T - centre, axis=-1).T < radius
+    return radius > np.linalg.norm(np.indices(shape).T - centre, axis=-1).T
 
 
 def majority_error(labels, truth):
@@ -38,3 +38,7 @@ def assert_valid(result, valid=None):
     assert (np.diff(first) > 0).all()
     assert measure.label(labels, connectivity=1).max() == result.n_segments
     return labels
+
+
+def names(folder):
+    return sorted(path.name for path in folder.iterdir())

@@ -1,6 +1,7 @@
 """The `adaslic` command. Each subcommand is a module that parses, calls the API and prints."""
 
 import logging
+import signal
 import sys
 from collections.abc import Sequence
 from importlib import import_module
@@ -49,6 +50,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
     notes = _Notes()
     log.addHandler(notes)
     log.setLevel(logging.INFO)
+    # Unwind as for Ctrl-C, which frees the output's lock. A container's first process would ignore it.
+    before = signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
     try:
         return build()([*map(str, arguments)] or ["--help"], "adaslic", standalone_mode=False) or 0
     except typer.TyperException as error:
@@ -59,6 +62,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
         return _refuse(str(error), FAILED)
     finally:
         log.removeHandler(notes)
+        signal.signal(signal.SIGTERM, before)
 
 
 def _refuse(message: str, code: int) -> int:

@@ -27,8 +27,10 @@ def intake(run: Run, volume: Volume, name: str, crop: Box | None = None) -> Any:
     if run.scratch is None and volume.stored is None:
         return run.reachable(volume, name)
     shape = field_of(None, volume.shape).shape
-    block = run.grid(shape).block
-    grid = Grid(shape, multiple_of(source_chunks(volume), shape, math.prod(map(min, block, shape))))
+    grid, unit = run.grid(shape), source_chunks(volume)
+    block = grid.block
+    if any(side % step and side < length for side, step, length in zip(block, unit, shape, strict=True)):
+        grid = Grid(shape, multiple_of(unit, shape, math.prod(map(min, block, shape))))
     lead = (1,) * (volume.channel_axis is not None)
     target: Any
     if run.scratch is None:

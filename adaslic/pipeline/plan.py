@@ -24,20 +24,21 @@ class Cost(NamedTuple):
     fields: tuple[float, float]  # per voxel, of all the fields that a run makes
     task: tuple[float, float]  # per voxel of a block and its halo
     supervoxel: tuple[float, float]  # of the driver's tables
+    strays: float  # per voxel, of the driver's tables of stray pieces, on the most textured scan
     passes: int  # about how many tasks a block gets
     halo: float = 0  # in sides of a supervoxel, for a field of one byte
     blockwise: bool = True
 
 
 COSTS = {
-    "slic": Cost(fields=(4, 2.3), task=(14, 4), supervoxel=(900, 100), passes=9),
-    "adaslic": Cost(fields=(6.5, 2.3), task=(16, 6), supervoxel=(1200, 100), passes=16, halo=4),
-    "refined": Cost(fields=(14, 4.3), task=(24, 8), supervoxel=(3000, 300), passes=24),
-    "ltridp": Cost(fields=(4, 4.6), task=(16, 12), supervoxel=(1500, 200), passes=12),
-    "dbscan": Cost(fields=(4, 2), task=(24, 4), supervoxel=(900, 100), passes=5, blockwise=False),
+    "slic": Cost(fields=(4, 2.3), task=(27, 2), supervoxel=(700, 100), strays=14, passes=17),
+    "adaslic": Cost(fields=(6.6, 2.3), task=(8, 6), supervoxel=(260, 40), strays=1, passes=14, halo=4),
+    "refined": Cost(fields=(14, 4.3), task=(24, 8), supervoxel=(2000, 300), strays=1, passes=24),
+    "ltridp": Cost(fields=(4, 4.6), task=(16, 12), supervoxel=(700, 200), strays=14, passes=12),
+    "dbscan": Cost(fields=(4, 2), task=(24, 4), supervoxel=(900, 100), strays=0, passes=5, blockwise=False),
 }
 PROCESS = 350 * 2**20  # Python, the libraries and the compiler
-_BLOCKS = [2**power for power in range(24, 14, -1)]  # voxels
+_BLOCKS = [2**power for power in range(23, 14, -1)]  # voxels; larger blocks were no faster
 _OVERLAP = 20  # voxels that filters add to a block's side
 _WORKER_SHARE = 0.6  # of its limit, above which a Dask worker starts to spill
 _TINY = 2**21  # values; the check would take longer than the job
@@ -202,8 +203,9 @@ class Planner:
         task_memory = max((task + raw) * padded(_OVERLAP), 3 * padded(halo), unpacking)
         blocks = math.prod(grid.counts)
         running = 0 if self.elsewhere else min(threads, blocks if cost.blockwise else 1)
-        # Large supervoxels shed as many strays as small ones do, voxel for voxel.
-        tables = supervoxel * max(supervoxels, voxels / 1000)
+        tables = supervoxel * supervoxels + cost.strays * voxels
+        journal = stored * (tables / 2 + 2.5 * supervoxel * supervoxels)
+        filled = blocks * math.prod(map(min, grid.block, space.shape)) if stored else math.prod(space.shape)
         lazy = [volume for volume in job.volumes if stored or not isinstance(volume.data, np.ndarray)]
         copies = sum(volume.data.dtype.itemsize * volume.n_channels for volume in lazy)
         return Plan(
@@ -216,7 +218,7 @@ class Planner:
             task_memory=int(task_memory),
             available=self.available,
             worker_available=self.worker_available,
-            scratch=int((fields + copies) * math.prod(space.shape) + stored * 2 * tables),
+            scratch=int((fields + copies) * filled + journal),
             blockwise=cost.blockwise,
         )
 

@@ -171,7 +171,7 @@ def plan(
     >>> huge = da.zeros((2048, 2048, 2048), dtype="uint16")
     >>> planned = plan(huge, size=20, out="result.zarr", compute=Compute(memory="64GiB", threads=2))
     >>> planned.block, planned.fits
-    ((256, 256, 256), True)
+    ((128, 256, 256), True)
     """
     job, compute = _job(image, n_segments, **settings), compute or Compute()
     extent = job.space, math.prod(job.image.shape)

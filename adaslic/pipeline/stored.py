@@ -24,6 +24,7 @@ from adaslic.storage.lock import Lock
 from adaslic.storage.scratch import Scratch
 from adaslic.storage.store import ResultStore
 from adaslic.storage.volume import PathLike
+from adaslic.storage.write import check_place
 
 log = logging.getLogger("adaslic")
 
@@ -35,7 +36,10 @@ def run_stored(
     place = store_for(overwrite=True)  # a folder that is not ours gets no lock file
     parent = Location.of(compute.scratch, options) if compute.scratch else place.root
     with Lock(place.root) as lock:
-        scratch = Scratch(parent, place.group, _fingerprint(job, compute))
+        scratch = Scratch(
+            place.root if place.root.holds(parent) else parent, place.group, _fingerprint(job, compute)
+        )
+        check_place(scratch.home, ())
         # A run that died after it had published may replace its own result.
         own = bool(scratch.record) and scratch.record["id"] == _published_by(place.group)
         store = store_for(overwrite=overwrite or own)

@@ -1,6 +1,7 @@
 """Stages on a `distributed` cluster."""
 
 import logging
+import signal
 import time
 import warnings
 from collections.abc import Callable, Iterator, Sequence
@@ -11,6 +12,7 @@ from uuid import uuid4
 
 from distributed import Client, KilledWorker, LocalCluster, as_completed
 from distributed.client import FutureCancelledError
+from distributed.comm import get_address_host
 
 import adaslic
 from adaslic.errors import InputError
@@ -139,6 +141,7 @@ def _is_running(stage: str, dask_worker: Any) -> bool:
 @contextmanager
 def connected(address: str) -> Iterator[Cluster]:
     try:
+        get_address_host(address)  # a Client would hang on an unknown protocol
         client = Client(address, set_as_default=False, timeout=_CONNECT_SECONDS)
     except ValueError as error:
         raise InputError(f"{address!r} is not a scheduler's address, such as tcp://host:8786.") from error
@@ -163,4 +166,10 @@ def started(workers: int, threads: int) -> Iterator[Cluster]:
             scheduler_kwargs={"dashboard_address": "127.0.0.1:0", "dashboard": False},
             silence_logs=logging.CRITICAL,
         )
-        yield Cluster(stack.enter_context(Client(stack.enter_context(cluster), set_as_default=False)))
+        client = stack.enter_context(Client(stack.enter_context(cluster), set_as_default=False))
+        client.run(_leave_ctrl_c_to_driver)
+        yield Cluster(client)
+
+
+def _leave_ctrl_c_to_driver() -> None:
+    signal.signal(signal.SIGINT, signal.SIG_IGN)

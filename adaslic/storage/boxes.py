@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import itertools
+import threading
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
@@ -78,7 +80,30 @@ class ZarrView(BoxReader):
         spans = self._picks(key)
         values = np.broadcast_to(np.asarray(values, self.dtype), [len(span) for span in spans])
         box = tuple(slice(span.start, span.stop, span.step) for span in spans)
-        self.array[self._index(box)] = values.transpose(np.argsort(self.axes))
+        try:
+            self.array[self._index(box)] = values.transpose(np.argsort(self.axes))
+        except BaseException:
+            _finish_writes()
+            raise
+
+
+_FINISHING = threading.Lock()
+
+
+def _finish_writes() -> None:
+    """When one chunk fails, Zarr goes on writing the rest. They must not land after the caller has tidied."""
+    import asyncio
+
+    from zarr.core.sync import sync
+
+    async def others() -> None:
+        with suppress(TimeoutError):
+            async with asyncio.timeout(10):
+                while tasks := asyncio.all_tasks() - {asyncio.current_task()}:
+                    await asyncio.wait(tasks)
+
+    with _FINISHING:
+        sync(others())
 
 
 @dataclass(eq=False)

@@ -98,6 +98,7 @@ def create_array(
         dtype=np.dtype(dtype).newbyteorder("="),
         chunks=tuple(max(1, min(int(c), n)) for c, n in zip(chunks, shape, strict=True)),
         fill_value=0,
+        config={"write_empty_chunks": True},  # Zarr's test for emptiness costs as much as compressing
         zarr_format=zarr_format,
         **options,
     )

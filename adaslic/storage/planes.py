@@ -14,6 +14,7 @@ from adaslic.storage.location import reading
 
 # Takes a channel and a range of z, and gives those planes as (z, y, x).
 ReadPlanes = Callable[[int, range], np.ndarray]
+_LARGE = 1 << 27  # bytes; a smaller file is read before Dask could be imported
 
 
 class Planes(BoxReader):
@@ -48,8 +49,10 @@ class Planes(BoxReader):
             planes = ([read_planes(c, range(z, z + 1)) for c in range(count)] for z in range(depth))
             return all(np.array_equal(first, other) for first, *rest in planes for other in rest)
 
-    def contents(self, lazy: bool) -> dict[str, Any]:
+    def contents(self, lazy: bool | None) -> dict[str, Any]:
         """The arguments of a Volume that holds this file."""
+        if lazy is None:
+            lazy = math.prod(self.shape) * self.dtype.itemsize > _LARGE
         return {
             "data": self.to_dask() if lazy else self[...],
             "planes": self if lazy else None,

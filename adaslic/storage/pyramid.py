@@ -134,6 +134,8 @@ def _shrink_block(source: Any, target: ZarrView, labels: bool, copy: ZarrView | 
             slice(2 * s.start, 2 * s.stop) if half else s for s, half in zip(box, halved, strict=True)
         )
         block = source[wide]
+        if not block.any():  # the arrays are new, so they hold zeros already
+            return
         if copy is not None:
             copy[wide] = block
         target[box] = (

@@ -37,7 +37,7 @@ def read(
     level: int = 0,
     channels: bool = False,
     storage_options: Mapping[str, Any] | None = None,
-    lazy: bool = False,
+    lazy: bool | None = False,
 ) -> Volume:
     """Read an image and its geometry.
 
@@ -56,8 +56,9 @@ def read(
         Read all time points, as channels.
     storage_options : mapping, optional
         Passed to fsspec for a URL.
-    lazy : bool
-        Leave the voxels of NIfTI, MGZ, DICOM, TIFF and slices on disk. Zarr is always lazy.
+    lazy : bool or None
+        Leave the voxels of NIfTI, MGZ, DICOM, TIFF and slices on disk. None does so if they are large.
+        Zarr is always lazy.
 
     Examples
     --------
@@ -112,7 +113,7 @@ def as_volume(
     spacing: Sequence[float] | float | None = None,
     channel_axis: int | None = None,
     storage_options: Mapping[str, Any] | None = None,
-    lazy: bool = False,
+    lazy: bool | None = False,
 ) -> Volume:
     """Make a Volume of a NumPy, Dask or Zarr array, a Volume, a path or URL, or a list of them.
 
@@ -169,6 +170,11 @@ def _from_array(array: Any, channel_axis: int | None) -> Volume:
         channel_axis = 0
     if not is_zarr:
         return Volume(array if channel_axis is None else array.transpose(axes), channel_axis=channel_axis)
+    if _is_instance(array.store, "zarr.storage", "LocalStore"):  # workers start in other folders
+        import zarr
+
+        store = Location.of(array.store.root).store(read_only=True)
+        array = zarr.open_array(store, path=array.path, mode="r", zarr_format=array.metadata.zarr_format)
     view = ZarrView(array, str(array.store_path), axes)
     source = (Location.of(view.name).url,) if "memory://" not in view.name else ()
     return replace(Volume(view, channel_axis=channel_axis, sources=source), data=view.to_dask(), stored=view)

@@ -38,8 +38,8 @@ class Scratch:
         """Go on with the earlier run, or else remove whatever is there and keep this record."""
         if not self.record:
             self.home.remove()
-            self.record = dict(record)
             files.write(self.marker, json.dumps(record).encode())
+            self.record = dict(record)
         self.journal = Journal(self.folder / "journal")
 
     def create(self, name: str, shape: Sequence[int], dtype: Any, chunks: Sequence[int]) -> ChunkFiles:

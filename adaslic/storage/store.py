@@ -296,7 +296,11 @@ class ResultStore:
             return
         self._begun = False
         if self._fresh and not ngff.label_names(self.root):
-            self.root.remove()
+            for name in sorted(self.root.names(), key="zarr.json".__eq__):  # the mark of ours goes last
+                if not name.startswith(".adaslic"):  # a lock and scratch are their owner's to remove
+                    (self.root / name).remove()
+            if not self.root.names():
+                self.root.remove()
             return
         if not self.in_place:
             imagestore.remove_levels(self.root, imagestore.free_prefix(ngff.attributes(self.root)))

@@ -65,7 +65,8 @@ def _array(location: Location) -> Any:
 def _why_not(root: Location, name: str, begun: bool) -> str:
     if not root.exists():
         return f"{root} does not exist."
-    if begun or ngff.own(ngff.attributes(root), root).get("unfinished"):
+    working = any(entry.startswith(".adaslic") for entry in root.names())  # a run's lock or scratch
+    if begun or working or ngff.own(ngff.attributes(root), root).get("unfinished"):
         return f"{root} is unfinished: run the command that was writing it again."
     names = ngff.label_names(root)
     if name in names:

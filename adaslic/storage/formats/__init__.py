@@ -55,7 +55,7 @@ class Choice:
     series: int | str | None = None
     level: int = 0
     channels: bool = False
-    lazy: bool = False
+    lazy: bool | None = False
 
     def pick_frame(self, count: int, has_channels: bool = False) -> int | None:
         """The frame to read, or None for all of them as channels."""
