@@ -32,11 +32,13 @@ def tissues() -> np.ndarray:
 def picture(result: Result, steps: Result) -> bytes:
     """A PNG: three planes of `result`, above the kept stages of `steps`, as in AdaSLIC's Fig. 2."""
     figure = Figure((14, 7.9), layout="constrained")
-    top, bottom = figure.subfigures(2, height_ratios=(2, 1.05))
+    rows = figure.add_gridspec(2, height_ratios=(2, 1.05))
+    top, bottom = figure.add_subfigure(rows[0]), figure.add_subfigure(rows[1])
     planes = top.subplots()
     planes.imshow(result.preview(at=_VOXEL, pixels=700).pixels)
     top.suptitle(f"{result.n_segments:,} supervoxels by {result.settings['method']}, with default settings")
 
+    assert steps.image is not None
     z = _VOXEL[0]
     image, labels = np.asarray(steps.image.data[z]), np.asarray(steps.labels[z])
     stages = {name: np.asarray(steps.stages[name][z]) for name in ("filtered", "edges", "distance", "radii")}

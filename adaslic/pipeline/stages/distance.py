@@ -58,19 +58,26 @@ def distance_to(
     near: float = 0,
 ) -> DistanceMap:
     """`image` says which voxels are valid, if not all are."""
-    diagonal = math.hypot(
-        *(n * step for n, step in zip(space.shape, space.spacing, strict=True) if step < APART)
-    )
-    cap = min(cap or math.inf, diagonal + 1)
+    cap = finite_cap(space, cap)
     out = run.field("distance", space.shape, np.float32, stride=stride)
-    task = partial(_measure, edges, image, space, cap, stride, near, out)
+    task = partial(measure_block, edges, image, space, cap, stride, near, out)
     largest, close, valid, found = np.array(run.map("distance", task, run.grid(space.shape).boxes)).T
     return DistanceMap(
         out, stride, cap, float(largest.max() * found.any()), int(close.sum()), int(valid.sum())
     )
 
 
-def _measure(
+def finite_cap(space: Space, cap: float | None) -> float:
+    """No more than just past the image's diagonal."""
+    sides = [n * step for n, step in zip(space.shape, space.spacing, strict=True) if step < APART]
+    return min(cap or math.inf, math.hypot(*sides) + 1)
+
+
+def distance_halo(space: Space, cap: float) -> Triple:
+    return triple([cap // step for step in space.spacing])
+
+
+def measure_block(
     edges: Readable,
     image: Readable | None,
     space: Space,
@@ -80,7 +87,7 @@ def _measure(
     out: Field,
     box: Box,
 ) -> tuple[Any, ...]:
-    outer = box.grow(triple([cap // step for step in space.spacing])).clip(space.shape)
+    outer = box.grow(distance_halo(space, cap)).clip(space.shape)
     block = edges.read(outer)
     with out.writing(box.sampled(stride)) as samples:
         distance.distance_to(block, space.spacing, cap, box.shift(outer.start, -1).start, stride, samples)

@@ -1,5 +1,6 @@
 """From the image to its edges: Perona-Malik diffusion, then Canny with hysteresis."""
 
+from collections.abc import Sequence
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -9,18 +10,17 @@ from adaslic.ops import filters
 from adaslic.ops.pieces import find_pieces, paint_runs
 from adaslic.ops.space import Space, Triple, triple
 from adaslic.pipeline.blocks import NONE, Box
-from adaslic.pipeline.fields import Field, Readable
+from adaslic.pipeline.fields import Field
 from adaslic.pipeline.run import Run
 from adaslic.pipeline.settings import Canny, Diffusion
 from adaslic.pipeline.stages.stitch import Seams, overlap, seams_of, stitch
 from adaslic.pipeline.stages.survey import Scan
 
-_CONDUCTANCE = (
-    1.0,
-    30.0,
-)  # its bounds: a clean image has no steps but its edges, which must not pass for noise
+# Its bounds. A clean image has no steps but its edges, which must not pass for noise.
+_CONDUCTANCE = (1.0, 30.0)
 _STRONG_QUANTILE = 0.6
 _WEAK_SHARE = 0.5
+NOT_PROMOTED = np.empty(0, np.int64)
 
 
 class Ridges(NamedTuple):
@@ -45,22 +45,24 @@ def _filter(
     run: Run, scan: Scan, diffusion: Diffusion, thinning: tuple[float, Field] | None
 ) -> tuple[Field, list]:
     smooth = run.field("filtered", scan.space.shape, np.uint16, scan.channels)
-    conductance = diffusion.conductance or float(np.clip(scan.noise, *_CONDUCTANCE))
-    task = partial(_filter_block, scan.image, scan.space, diffusion.steps, conductance, smooth, thinning)
+    task = partial(filter_block, scan, diffusion, smooth, thinning)
     return smooth, run.map("filter", task, run.grid(smooth.shape).boxes)
 
 
-def _filter_block(
-    image: Readable,
-    space: Space,
-    steps: int,
-    conductance: float,
-    smooth: Field,
-    thinning: tuple[float, Field] | None,
-    box: Box,
+def filter_halo(space: Space, diffusion: Diffusion, sigma: float | None) -> Triple:
+    """The overlap that diffusion needs, with that of thinning if there is a `sigma`."""
+    thinning = NONE if sigma is None else np.add(filters.blur_radius(space, sigma), 2)
+    return triple(np.multiply(space.linked, np.add(thinning, diffusion.steps)))
+
+
+def filter_block(
+    scan: Scan, diffusion: Diffusion, smooth: Field, thinning: tuple[float, Field] | None, box: Box
 ) -> np.ndarray | None:
+    """Write the filtered block. Given a sigma and a field, also its ridges, and return their histogram."""
+    image, space, steps = scan.image, scan.space, diffusion.steps
+    conductance = diffusion.conductance or min(max(scan.noise, _CONDUCTANCE[0]), _CONDUCTANCE[1])
     radius = filters.blur_radius(space, thinning[0]) if thinning else NONE
-    halo = triple(np.multiply(space.linked, steps + 2 * bool(thinning)) + radius)
+    halo = filter_halo(space, diffusion, thinning[0] if thinning else None)
     frame = triple(np.maximum(space.linked, radius))  # of zeros, so that kernels never wrap into the image
     outer = box.grow(halo).meet(Box(NONE, space.shape).grow(frame))
     gradient = np.zeros(outer.shape if thinning else 0, np.uint16)
@@ -92,20 +94,22 @@ def thresholds(histogram: np.ndarray, canny: Canny) -> tuple[int, int]:
 def hysteresis(run: Run, ridges: Ridges, space: Space, canny: Canny) -> Field:
     """1 on every ridge above the low threshold that is connected, even diagonally, to one above the high."""
     boxes = run.grid(space.shape).boxes
-    trace = partial(_trace, ridges.field, space.linked, *thresholds(ridges.histogram, canny))
-    promoted = [np.empty(0, np.int64)]
+    task = partial(trace, ridges.field, space.linked, *thresholds(ridges.histogram, canny))
+    promoted = [NOT_PROMOTED]
     if len(boxes) > 1:
-        parts = run.map("trace-edges", partial(trace, None, promoted[0]), boxes)
-        groups = stitch([part.seams for part in parts], [len(part.pieces) for part in parts])
-        strong = np.zeros(sum(map(len, groups)), bool)
-        for part, group in zip(parts, groups, strict=True):
-            strong[group[part.strong]] = True
-        promoted = [
-            part.pieces[strong[group] & ~part.strong] for part, group in zip(parts, groups, strict=True)
-        ]
+        promoted = promotions(run.map("trace-edges", partial(task, None, NOT_PROMOTED), boxes))
     edges = run.field("edges", space.shape, np.uint8)
-    run.map("edges", partial(trace, edges), promoted, boxes)
+    run.map("edges", partial(task, edges), promoted, boxes)
     return edges
+
+
+def promotions(parts: Sequence["_Traced"]) -> list[np.ndarray]:
+    """For each block, its weak pieces that reach a strong one through other blocks."""
+    groups = stitch([part.seams for part in parts], [len(part.pieces) for part in parts])
+    strong = np.zeros(sum(map(len, groups)), bool)
+    for part, group in zip(parts, groups, strict=True):
+        strong[group[part.strong]] = True
+    return [part.pieces[strong[group] & ~part.strong] for part, group in zip(parts, groups, strict=True)]
 
 
 class _Traced(NamedTuple):
@@ -116,7 +120,7 @@ class _Traced(NamedTuple):
     seams: Seams
 
 
-def _trace(
+def trace(
     ridges: Field, linked: Triple, low: int, high: int, out: Field | None, promoted: np.ndarray, box: Box
 ) -> Any:
     """With no `out`, report the pieces on the block's faces. Else write the strong and promoted ones."""

@@ -33,7 +33,7 @@ def relabel(
     """
     pieces = find_pieces(run, image, scan.space, labellers)
     worth = np.where(pieces.labels < UNCOVERED, pieces.sizes, 0)
-    count = np.count_nonzero(worth >= max(_TOO_SMALL * scan.space.voxels(side), goal.min_voxels))
+    count = int(np.sum(worth >= max(_TOO_SMALL * scan.space.voxels(side), goal.min_voxels)))
     if wanted := goal.n_segments:
         count = min(max(count, math.ceil(wanted * (1 - slack))), int(wanted * (1 + slack)))
     ranking = np.argsort(-worth, kind="stable")

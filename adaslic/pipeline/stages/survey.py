@@ -102,7 +102,7 @@ def survey(
     space = Space.of(crop.shape, spacing, slice_axis)
     boxes = run.grid(crop.shape).boxes
     finest = max(range(3), key=lambda axis: (-space.spacing[axis], axis))
-    parts = run.map("survey", partial(_survey, raw, mask, _lattice(crop.shape), finest), boxes)
+    parts = run.map("survey", partial(_survey, raw, mask, lattice(crop.shape), finest), boxes)
     voxels, not_finite = sum(part.valid for part in parts), sum(part.not_finite for part in parts)
     if not voxels:
         raise InputError("The image has no finite voxel" + " inside the mask" * (mask is not None) + ".")
@@ -143,7 +143,7 @@ def _valid(raw: np.ndarray, mask: Mask | None, box: Box, finite: bool) -> np.nda
     return valid
 
 
-def _lattice(shape: Triple) -> Triple:
+def lattice(shape: Triple) -> Triple:
     """Even strides, fixed by the shape alone. A sample's next voxel is then in the sample's own block."""
     stride = [2, 2, 2]
     while math.prod(counts := Box(NONE, shape).sampled(triple(stride)).stop) > _SAMPLES:
