@@ -31,9 +31,9 @@ class Cost(NamedTuple):
 
 
 COSTS = {
-    "slic": Cost(fields=(4, 2.3), task=(27, 2), supervoxel=(700, 100), strays=14, passes=17),
-    "adaslic": Cost(fields=(6.6, 2.3), task=(8, 6), supervoxel=(260, 40), strays=1, passes=14, halo=4),
-    "refined": Cost(fields=(14, 4.3), task=(24, 8), supervoxel=(2000, 300), strays=1, passes=24),
+    "slic": Cost(fields=(4, 2.3), task=(8, 2), supervoxel=(700, 100), strays=14, passes=17),
+    "adaslic": Cost(fields=(7, 2.3), task=(7, 6), supervoxel=(260, 40), strays=1, passes=14, halo=4),
+    "refined": Cost(fields=(12.3, 2.3), task=(14, 6), supervoxel=(3700, 200), strays=1.9, passes=14),
     "ltridp": Cost(fields=(4, 4.6), task=(16, 12), supervoxel=(700, 200), strays=14, passes=12),
     "dbscan": Cost(fields=(4, 2), task=(24, 4), supervoxel=(900, 100), strays=0, passes=5, blockwise=False),
 }
@@ -200,11 +200,12 @@ class Planner:
         uncapped = getattr(request.method, "max_distance", "auto") is None
         halo = math.inf if uncapped else 2 * cost.halo * goal.side / np.array(space.spacing)
         unpacking = 3 * raw * max(math.prod(source_chunks(volume)) for volume in job.volumes)
+        tables = supervoxel * supervoxels + cost.strays * voxels
+        task += 1.3 * tables / voxels  # its own rows
         task_memory = max((task + raw) * padded(_OVERLAP), 3 * padded(halo), unpacking)
         blocks = math.prod(grid.counts)
         running = 0 if self.elsewhere else min(threads, blocks if cost.blockwise else 1)
-        tables = supervoxel * supervoxels + cost.strays * voxels
-        journal = stored * (tables / 2 + 2.5 * supervoxel * supervoxels)
+        journal = stored * (0.75 * tables + 600 * supervoxels)
         filled = blocks * math.prod(map(min, grid.block, space.shape)) if stored else math.prod(space.shape)
         lazy = [volume for volume in job.volumes if stored or not isinstance(volume.data, np.ndarray)]
         copies = sum(volume.data.dtype.itemsize * volume.n_channels for volume in lazy)
