@@ -179,12 +179,13 @@ class Task:
         picture = io.BytesIO()
         Image.fromarray(result.preview(pixels=_THUMBNAIL_PIXELS).pixels).save(picture, "JPEG", quality=80)
         put_document(ledger.file(goal, "jpg"), picture.getvalue())
+        scores = {} if known is None else adaslic.evaluate(result, known, compute=compute)
         sides = table["volume"].to_numpy() ** (1 / len(result.volume.shape))
         return {
             "n_segments": result.n_segments,
             **{f"size_p{p}": round(float(np.percentile(sides, p)), 6) for p in _PERCENTILES},
             "mask_share": round(float(table["voxels"].sum() / np.prod(result.volume.shape)), 6),
-            **({} if known is None else adaslic.evaluate(result, known, compute=compute)),
+            **{name: score for name, score in scores.items() if not isinstance(score, Mapping)},
         }
 
     def _named(self, table: "pd.DataFrame", result: "Result") -> "pd.DataFrame":
