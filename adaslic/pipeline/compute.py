@@ -101,7 +101,7 @@ class Scheduler:
     def threads(self) -> int:
         raise NotImplementedError
 
-    def run(self, name: str, tasks: Sequence[Task], finished: Callable[[], None]) -> list[Any]:
+    def run(self, name: str, tasks: Sequence[Task], finished: Callable[[Any], None]) -> list[Any]:
         """Each task's result. If one fails, none is still running when the run is closed."""
         raise NotImplementedError
 
@@ -152,10 +152,10 @@ class Threads(Scheduler):
             self.close()
             self._threads = threads
 
-    def run(self, name: str, tasks: Sequence[Task], finished: Callable[[], None]) -> list[Any]:
+    def run(self, name: str, tasks: Sequence[Task], finished: Callable[[Any], None]) -> list[Any]:
         def work(task: Task) -> Any:
             result = task()
-            finished()
+            finished(result)
             return result
 
         if len(tasks) == 1 or self.threads == 1:

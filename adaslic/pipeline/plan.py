@@ -1,7 +1,8 @@
 """What a job will take, worked out from its shape alone, and the blocks that make it fit."""
 
 import math
-from dataclasses import dataclass, replace
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
@@ -19,28 +20,36 @@ if TYPE_CHECKING:
 
 
 class Cost(NamedTuple):
-    """Bytes, as benchmarks/scale.py measures them on real scans. A pair is (fixed, per channel)."""
+    """Bytes, as measured on real scans. A pair is (fixed, per channel)."""
 
     fields: tuple[float, float]  # per voxel, of all the fields that a run makes
     task: tuple[float, float]  # per voxel of a block and its halo
     supervoxel: tuple[float, float]  # of the driver's tables
-    strays: float  # per voxel, of the driver's tables of stray pieces, on the most textured scan
+    strays: float  # per voxel, of the driver's tables of stray pieces, on a typical MRI or CT
+    texture: float  # how many times larger the tables were on the most textured scan
     passes: int  # about how many tasks a block gets
     halo: float = 0  # in sides of a supervoxel, for a field of one byte
     blockwise: bool = True
 
 
 COSTS = {
-    "slic": Cost(fields=(4, 2.3), task=(8, 2), supervoxel=(700, 100), strays=14, passes=17),
-    "adaslic": Cost(fields=(7, 2.3), task=(7, 6), supervoxel=(260, 40), strays=1, passes=14, halo=4),
-    "refined": Cost(fields=(12.3, 2.3), task=(14, 6), supervoxel=(3700, 200), strays=1.9, passes=14),
-    "ltridp": Cost(fields=(4, 4.6), task=(16, 12), supervoxel=(700, 200), strays=14, passes=12),
-    "dbscan": Cost(fields=(4, 2), task=(24, 4), supervoxel=(900, 100), strays=0, passes=5, blockwise=False),
+    "slic": Cost(fields=(4, 2.3), task=(8, 2), supervoxel=(400, 50), strays=3, texture=4.5, passes=17),
+    "adaslic": Cost(
+        fields=(7, 2.3), task=(7, 6), supervoxel=(260, 40), strays=0.6, texture=1.5, passes=14, halo=4
+    ),
+    "refined": Cost(
+        fields=(12.3, 2.3), task=(14, 6), supervoxel=(2100, 200), strays=0.6, texture=2, passes=14
+    ),
+    "ltridp": Cost(fields=(4, 4.6), task=(16, 12), supervoxel=(400, 100), strays=3, texture=4.5, passes=12),
+    "dbscan": Cost(
+        fields=(4, 2), task=(24, 4), supervoxel=(900, 100), strays=0, texture=1, passes=5, blockwise=False
+    ),
 }
 PROCESS = 350 * 2**20  # Python, the libraries and the compiler
 _BLOCKS = [2**power for power in range(23, 14, -1)]  # voxels; larger blocks were no faster
 _OVERLAP = 20  # voxels that filters add to a block's side
 _WORKER_SHARE = 0.6  # of its limit, above which a Dask worker starts to spill
+_PER_SUMMARY = 2.7  # bytes that the driver takes to join each byte of a stage's summaries
 _TINY = 2**21  # values; the check would take longer than the job
 
 
@@ -59,7 +68,8 @@ class Plan:
     tasks, supervoxels : int
         About how many there will be.
     memory : int
-        The most bytes in use on this machine. With a cluster elsewhere, those of the driver.
+        The most bytes in use on this machine; with a cluster elsewhere, those of the driver. It allows for a
+        highly textured image, as far as there is room. A run that proves to need more than there is stops.
     task_memory : int
         The most bytes that one task holds.
     available, worker_available : int
@@ -88,6 +98,7 @@ class Plan:
     worker_available: int | None
     scratch: int
     blockwise: bool
+    _fixed: int = field(default=0, repr=False)  # memory that is neither tasks' nor tables'
 
     @property
     def fits(self) -> bool:
@@ -145,8 +156,7 @@ class Planner:
 
     @classmethod
     def of(cls, job: "Job", compute: Compute, scheduler: Scheduler) -> "Planner":
-        held = sum(volume.data.nbytes for volume in job.volumes if isinstance(volume.data, np.ndarray))
-        available = compute.memory_bytes or memory.available() + PROCESS + held
+        available = compute.memory_bytes or memory.available() + PROCESS + _held(job)
         if scheduler.local or compute.workers:
             return cls(job, compute, scheduler.threads, available)
         limits = scheduler.limits() + ([(compute.memory_bytes, 1)] if compute.memory_bytes else [])
@@ -156,20 +166,14 @@ class Planner:
     def in_memory(self, space: Space, voxels: int) -> Plan:
         """For the part of the image that `space` covers, with so many valid voxels."""
         grid = Grid(space.shape, self.compute.block(space.shape) or shares(space.shape, self.threads))
-        plan = self._plan(space, voxels, grid, self.threads, stored=False)
-        labels = math.prod(self.job.image.shape) * (4 + 13 * self.job.request.keep_stages)
-        held = sum(volume.data.nbytes for volume in self.job.volumes if isinstance(volume.data, np.ndarray))
-        return replace(plan, memory=plan.memory + plan.scratch + labels + held, scratch=0)
+        return self._plan(space, voxels, grid, self.threads, stored=False)
 
     def stored(self, space: Space, voxels: int, blocking: Blocking) -> Plan:
         """With as many threads as fit."""
         grid = Grid(space.shape, self.compute.block(space.shape) or blocking.block(space.shape))
-        held = sum(volume.data.nbytes for volume in self.job.volumes if isinstance(volume.data, np.ndarray))
         fewest = self.threads if self.elsewhere or self.compute.workers else 1
         for threads in range(self.threads, fewest - 1, -1):
-            plan = self._plan(space, voxels, grid, threads, stored=True)
-            plan = replace(plan, memory=plan.memory + held + PROCESS * (self.compute.workers or 0))
-            if plan.fits:
+            if (plan := self._plan(space, voxels, grid, threads, stored=True)).fits:
                 break
         return plan
 
@@ -205,23 +209,35 @@ class Planner:
         task_memory = max((task + raw) * padded(_OVERLAP), 3 * padded(halo), unpacking)
         blocks = math.prod(grid.counts)
         running = 0 if self.elsewhere else min(threads, blocks if cost.blockwise else 1)
-        journal = stored * (0.75 * tables + 600 * supervoxels)
-        filled = blocks * math.prod(map(min, grid.block, space.shape)) if stored else math.prod(space.shape)
-        lazy = [volume for volume in job.volumes if stored or not isinstance(volume.data, np.ndarray)]
-        copies = sum(volume.data.dtype.itemsize * volume.n_channels for volume in lazy)
+
+        fixed, scratch = PROCESS + _held(job), 0.0
+        if stored:
+            fixed += PROCESS * (self.compute.workers or 0)
+            journal = 0.75 * cost.texture * tables + 600 * supervoxels
+            scratch = (fields + raw) * blocks * math.prod(map(min, grid.block, space.shape)) + journal
+        else:
+            loaded = raw - _held(job) / (whole := math.prod(job.image.shape))
+            fixed += int((fields + loaded) * math.prod(space.shape) + (4 + 13 * request.keep_stages) * whole)
+        typical = fixed + running * task_memory + tables
+        textured = typical + (cost.texture - 1) * tables * (1 + 1.3 * running / blocks)
         return Plan(
             stored=stored,
             block=tuple(map(min, grid.block, space.shape))[-len(job.image.shape) :],
             threads=threads,
             tasks=cost.passes * blocks,
             supervoxels=supervoxels,
-            memory=int(PROCESS + running * task_memory + tables),
+            memory=int(min(textured, max(typical, self.available))),
             task_memory=int(task_memory),
             available=self.available,
             worker_available=self.worker_available,
-            scratch=int((fields + copies) * filled + journal),
+            scratch=int(scratch),
             blockwise=cost.blockwise,
+            _fixed=fixed,
         )
+
+
+def _held(job: "Job") -> int:
+    return sum(volume.data.nbytes for volume in job.volumes if isinstance(volume.data, np.ndarray))
 
 
 def _speed(plan: Plan, space: Space) -> float:
@@ -238,6 +254,20 @@ def is_tiny(job: "Job", compute: Compute) -> bool:
     return compute.memory is None and math.prod(job.image.data.shape) <= _TINY
 
 
-def refuse_unfit(plan: Plan) -> None:
-    if not plan.fits:
-        raise DoesNotFit(plan.refusal)
+class Guard:
+    """Holds a run to its memory: by the plan before it starts, and by its tables as they grow."""
+
+    def __init__(self, plan_for: Callable[[Space, int], Plan], scheduler: Scheduler) -> None:
+        self.plan_for, self.scheduler = plan_for, scheduler
+
+    def admit(self, space: Space, voxels: int) -> None:
+        self.plan = self.plan_for(space, voxels)
+        if not self.plan.fits:
+            raise DoesNotFit(self.plan.refusal)
+        self.scheduler.limit_threads(self.plan.threads)
+
+    def watch(self, summaries: int, share: float) -> None:
+        """`summaries` are the bytes that this share of a stage's tasks have returned."""
+        if self.plan._fixed + _PER_SUMMARY * summaries > self.plan.available:
+            needed = int(self.plan._fixed + _PER_SUMMARY * summaries / share)
+            raise DoesNotFit(f"The image is noisier than most. {replace(self.plan, memory=needed).refusal}")

@@ -6,7 +6,7 @@ driver reads no field; it sees only the summaries. So a run through a store, whi
 replayed up to the stage in which it died.
 """
 
-import itertools
+import threading
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -37,6 +37,7 @@ class Run:
     report: Report
     scratch: "Scratch | None" = None
     blocking: Blocking | None = None
+    watch: Callable[[int, float], None] | None = None  # learns how large a stage's summaries have grown
 
     def grid(self, shape: Triple) -> Grid:
         """The blocks for a field of this shape."""
@@ -75,9 +76,18 @@ class Run:
         """Run a stage that is never replayed."""
         if not tasks:
             return []
-        done = itertools.count(1)
+        done, held, lock = 0, 0, threading.Lock()
+
+        def finished(summary: Summary) -> None:
+            nonlocal done, held
+            with lock:
+                done += 1
+                self.report(name, done, len(tasks))
+                if self.watch:
+                    self.watch(held := held + _bytes(summary), done / len(tasks))
+
         self.report(name, 0, len(tasks))
-        return self.scheduler.run(name, tasks, lambda: self.report(name, next(done), len(tasks)))
+        return self.scheduler.run(name, tasks, finished)
 
     def reachable(self, volume: Volume, name: str) -> Any:
         """A volume's voxels as an array that can be read by the box. A Dask array is computed once."""
@@ -87,6 +97,10 @@ class Run:
             return volume.stored
         self.report(f"read-{name}", 0, 1)
         return compute_input(volume.data, self.compute) if volume.planes is None else volume.planes[...]
+
+
+def _bytes(summary: Any) -> int:
+    return sum(map(_bytes, summary)) if isinstance(summary, tuple | list) else getattr(summary, "nbytes", 0)
 
 
 @contextmanager

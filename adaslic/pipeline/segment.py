@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -11,7 +12,7 @@ from adaslic.errors import InputError
 from adaslic.pipeline.compute import Compute, Threads, scheduler_for, threads_per_worker
 from adaslic.pipeline.job import Job, Request
 from adaslic.pipeline.methods import DEFAULT, settings_for
-from adaslic.pipeline.plan import Plan, Planner, is_tiny, refuse_unfit
+from adaslic.pipeline.plan import Guard, Plan, Planner, is_tiny
 from adaslic.pipeline.result import Result, open
 from adaslic.pipeline.run import running
 from adaslic.pipeline.settings import Settings
@@ -141,13 +142,9 @@ def _in_memory(job: Job, compute: Compute) -> Result:
     with running(compute) as run:
         if is_tiny(job, compute):
             return job.in_memory(run)
-        planner = Planner.of(job, compute, run.scheduler)
-
-        def admit(*extent: Any) -> None:
-            refuse_unfit(planner.in_memory(*extent))
-
-        admit(*job.least_extent)
-        return job.in_memory(run, admit)
+        guard = Guard(Planner.of(job, compute, run.scheduler).in_memory, run.scheduler)
+        guard.admit(*job.least_extent)
+        return job.in_memory(replace(run, watch=guard.watch), guard.admit)
 
 
 def plan(

@@ -6,16 +6,16 @@ import shutil
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
+from functools import partial
 from typing import Any
 from uuid import uuid4
 
 import adaslic
 from adaslic.errors import InputError
-from adaslic.ops.space import Space
 from adaslic.pipeline.blocks import Blocking
 from adaslic.pipeline.compute import Compute
 from adaslic.pipeline.job import Job
-from adaslic.pipeline.plan import Plan, Planner, readable, refuse_unfit
+from adaslic.pipeline.plan import Guard, Planner, readable
 from adaslic.pipeline.run import Run, running
 from adaslic.storage import ngff
 from adaslic.storage.chunkfiles import DamagedScratch
@@ -92,13 +92,9 @@ def _segment(job: Job, run: Run, store: ResultStore, scratch: Scratch, lock: Loc
             log.info("Continuing the unfinished run in %s.", scratch.home)
             blocking = earlier
 
-    def admit(space: Space, voxels: int) -> Plan:
-        plan = planner.stored(space, voxels, blocking)
-        refuse_unfit(plan)
-        run.scheduler.limit_threads(plan.threads)
-        return plan
-
-    plan = admit(*job.least_extent)
+    guard = Guard(partial(planner.stored, blocking=blocking), run.scheduler)
+    guard.admit(*job.least_extent)
+    plan = guard.plan
     fresh = not scratch.record
     scratch.begin({"id": uuid4().hex, "blocking": blocking})
     if fresh and scratch.home.local and (free := shutil.disk_usage(scratch.home.url).free) < plan.scratch:
@@ -114,7 +110,8 @@ def _segment(job: Job, run: Run, store: ResultStore, scratch: Scratch, lock: Loc
         lock.check()
         run.report(stage, done, total)
 
-    job.through(replace(run, report=report, scratch=scratch, blocking=blocking), store, admit)
+    through = replace(run, report=report, scratch=scratch, blocking=blocking, watch=guard.watch)
+    job.through(through, store, guard.admit)
 
 
 def _fits(planner: Planner, blocking: Blocking) -> bool:

@@ -77,18 +77,19 @@ class Cluster(Scheduler):
                 has = f"adaslic {answer}" if isinstance(answer, str) else f"no adaslic ({one_line(answer)})"
                 raise refusal(f"The worker at {address} has {has}: install adaslic {expected} there.")
 
-    def run(self, name: str, tasks: Sequence[Task], finished: Callable[[], None]) -> list[Any]:
+    def run(self, name: str, tasks: Sequence[Task], finished: Callable[[Any], None]) -> list[Any]:
         stage = f"{name}-{uuid4().hex}"
         graph = {(stage, number): (Opaque(task),) for number, task in enumerate(tasks)}
         with self._stage(), warnings.catch_warnings():
             warnings.filterwarnings("ignore", "Sending large graph")  # tables, each sent once
             futures = self.client.get(graph, list(graph), sync=False)
             try:
-                for future in as_completed(futures, loop=self.client.loop):
-                    if future.status != "finished":
-                        future.result()
-                    finished()
-                return self.client.gather(futures)
+                results: dict[Any, Any] = {}
+                for batch in as_completed(futures, loop=self.client.loop).batches():
+                    for future, result in zip(batch, self.client.gather(batch), strict=True):
+                        results[future.key] = result
+                        finished(result)
+                return [results[key] for key in graph]
             except BaseException:
                 self._stop(stage, futures)
                 raise

@@ -58,7 +58,7 @@ def test_blocks_shrink_and_threads_go_as_memory_does():
     image = zarr.zeros((768,) * 3, chunks=(32,) * 3, dtype="u2")
     plans = [
         adaslic.plan(image, method="adaslic", out="a.zarr", compute=Compute(memory=memory, threads=16))
-        for memory in ("16GiB", "2GiB", "980MiB")
+        for memory in ("16GiB", "2GiB", "760MiB")
     ]
     assert all(plan.fits for plan in plans)
     assert plans[0].block == (128, 256, 256)
@@ -83,6 +83,16 @@ def test_a_small_mask_fits_where_the_whole_image_does_not(tmp_path):
     with pytest.raises(InputError, match="of memory"):
         adaslic.segment(image, mask=~mask, compute=compute)
     assert adaslic.segment(image, mask=mask, compute=compute).n_segments > 10
+
+
+def test_an_image_that_outgrows_its_plan_is_stopped_within_the_limit(tmp_path):
+    noise = np.random.default_rng(0).integers(0, 255, (128,) * 3, np.uint8)
+    job = {"method": "slic", "out": tmp_path / "a.zarr", "compute": Compute(32, PROCESS + 30 * noise.size)}
+    assert adaslic.plan(noise, **job).fits
+    with pytest.raises(InputError, match=r"noisier than most. This job needs .* of memory, and"):
+        adaslic.segment(noise, **job)
+    assert not names(tmp_path)
+    assert adaslic.segment(np.tile(blobs((64,) * 3), (2, 2, 2)), **job).n_segments
 
 
 def test_a_dry_run_prints_the_plan_and_writes_nothing(huge, tmp_path, capsys):
