@@ -14,6 +14,8 @@ _HOMES = {
     "Plan": "pipeline.plan",
     "open": "pipeline.result",
     "from_labels": "pipeline.analysis.foreign",
+    "evaluate": "pipeline.analysis.evaluate",
+    "compare": "pipeline.analysis.compare",
     "Result": "pipeline.result",
     "Compute": "pipeline.compute",
     "AdaSLIC": "pipeline.settings",
@@ -21,6 +23,8 @@ _HOMES = {
     "Diffusion": "pipeline.settings",
     "Refined": "pipeline.settings",
     "SLIC": "pipeline.settings",
+    "LTriDP": "pipeline.settings",
+    "DBSCAN": "pipeline.settings",
     "Volume": "storage.volume",
     "read": "storage.read",
 }

@@ -11,7 +11,18 @@ import typer
 from adaslic import __version__
 from adaslic.errors import InputError
 
-COMMANDS: list[str] = ["demo", "segment", "batch", "info", "convert", "preview", "features", "paint"]
+COMMANDS: list[str] = [
+    "demo",
+    "segment",
+    "batch",
+    "info",
+    "convert",
+    "preview",
+    "features",
+    "paint",
+    "evaluate",
+    "compare",
+]
 BAD_USAGE = 2
 FAILED = 1
 

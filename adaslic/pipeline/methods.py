@@ -1,5 +1,6 @@
 """The methods, each as a list of stages."""
 
+import math
 from collections.abc import Callable, Mapping
 from dataclasses import fields, is_dataclass, replace
 from functools import partial
@@ -15,8 +16,9 @@ from adaslic.pipeline.fields import Converted, Readable
 from adaslic.pipeline.goal import Goal
 from adaslic.pipeline.outcome import Outcome
 from adaslic.pipeline.run import Run
-from adaslic.pipeline.settings import SLIC, AdaSLIC, Clustering, Refined, Settings
+from adaslic.pipeline.settings import DBSCAN, SLIC, AdaSLIC, Clustering, LTriDP, Refined, Settings
 from adaslic.pipeline.stages.cluster import Samples, iterate, nearest, subsample, weights_for
+from adaslic.pipeline.stages.dbscan import grow_and_merge
 from adaslic.pipeline.stages.distance import distance_for, distance_to
 from adaslic.pipeline.stages.edges import diffuse_and_thin, hysteresis
 from adaslic.pipeline.stages.merge import budget_for, merge_exactly, merge_roughly
@@ -27,6 +29,7 @@ from adaslic.pipeline.stages.relabel import relabel
 from adaslic.pipeline.stages.sample import find_disks
 from adaslic.pipeline.stages.seeds import given_seeds, grid_seeds, seeds_at
 from adaslic.pipeline.stages.survey import Scan, store_scaled
+from adaslic.pipeline.stages.texture import Textured, enhance
 from adaslic.pipeline.stages.tissue import find_tissue
 
 # How far the count may be from n_segments.
@@ -86,18 +89,53 @@ def adaslic(run: Run, scan: Scan, goal: Goal, settings: AdaSLIC) -> Outcome:
     return Outcome(labelling, stages, seeds, found={"r_min": r_min * scan.space.unit})
 
 
+def ltridp(run: Run, scan: Scan, goal: Goal, settings: LTriDP) -> Outcome:
+    image, texture, deviation = enhance(run, scan, settings)
+    alpha = deviation if settings.alpha == "auto" else settings.alpha or math.inf
+    centres = grid_seeds(run, image, scan, goal.side)
+    if texture is None:
+        labellers = cluster(run, image, scan, centres, goal.side, settings, alpha)
+    else:
+        both, codes = Textured(image, texture), seeds_at(run, texture, scan, centres[:, :3].astype(int), 0)
+        centres, weight = np.column_stack([centres, codes[:, -1]]), weights_for(settings.texture_scale, 1)
+        labellers = cluster(run, both, scan, centres, goal.side, settings, alpha, weight)
+        labellers = [partial(both.label, labeller) for labeller in labellers]
+    labelling = relabel(run, image, scan, labellers, goal, goal.side, _SLIC_SLACK)
+    found = {"alpha": alpha} if settings.alpha == "auto" else {}
+    if not goal.keep_stages:
+        return Outcome(labelling, found=found)
+    kept = {"filtered": image, "texture": texture}
+    stages = {name: Converted(stage, intensities) for name, stage in kept.items() if stage}
+    return Outcome(labelling, stages, centres[:, :4], found=found)
+
+
+def dbscan(run: Run, scan: Scan, goal: Goal, settings: DBSCAN) -> Outcome:
+    labelling, side = grow_and_merge(run, scan, goal, settings)
+    return Outcome(labelling, found={"side": side * scan.space.unit})
+
+
 def cluster(
-    run: Run, image: Readable, scan: Scan, centres: np.ndarray, side: float, settings: Clustering
+    run: Run,
+    image: Readable,
+    scan: Scan,
+    centres: np.ndarray,
+    side: float,
+    settings: Clustering,
+    alpha: float = math.inf,
+    further_weights: Any = (),
 ) -> list[Labeller]:
-    weights = weights_for(settings.compactness, scan.channels)
-    samples = subsample(run, image, scan, side) if settings.subsample else Samples(image, EVERY)
-    centres = iterate(run, samples, scan.space, centres, weights, settings.iterations)
+    """`further_weights` are for channels that `image` has after the scan's own."""
+    weights = np.array([*weights_for(settings.compactness, scan.channels), *further_weights], np.float32)
+    samples = subsample(run, image, scan, side, len(weights)) if settings.subsample else Samples(image, EVERY)
+    centres = iterate(run, samples, scan.space, centres, weights, settings.iterations, alpha)
     return [*nearest(run, scan.space, centres, weights)]
 
 
 METHODS: dict[type[Settings], Callable[[Run, Scan, Goal, Any], Outcome]] = {
     AdaSLIC: adaslic,
     SLIC: slic,
+    LTriDP: ltridp,
+    DBSCAN: dbscan,
     Refined: refined,
 }
 DEFAULT = "adaslic"

@@ -215,3 +215,82 @@ class Refined(Settings):
             raise InputError(f"oversegment must be between 1.5 and 64; got {self.oversegment}.")
         if not isinstance(self.diffusion, Diffusion):
             raise InputError("diffusion must be an adaslic.Diffusion object.")
+
+
+@dataclass(frozen=True, kw_only=True)
+class LTriDP(Clustering):
+    """SLIC with texture (Wang et al., 2020), on a denoised image with more contrast in dark regions.
+
+    Parameters
+    ----------
+    reconstruct : bool
+        Reconcile each voxel with its 3×3 mean and median, which removes noise.
+    tolerance : float
+        Where those three lie within this many grey levels, none of them is corrected.
+    gamma : float
+        Below 1, it raises the contrast of dark regions. 1 switches it off.
+    alpha : float, "auto" or None
+        A centre moves only with members within this many grey levels of it. "auto" is the enhanced image's
+        standard deviation, and None switches it off.
+    texture : bool
+        Add the LTriDP magnitude code to the distance. Texture and `alpha` read the first channel.
+    texture_scale : float
+        The paper's N_t. Lower values weigh the code more; it spans 0..255.
+    compactness, iterations, subsample
+        As for `SLIC`. `compactness` is the paper's N_c.
+
+    Examples
+    --------
+    >>> LTriDP(texture=False, alpha=None).gamma
+    0.5
+    """
+
+    name: ClassVar[str] = "ltridp"
+    reconstruct: bool = True
+    tolerance: float = 2.0
+    gamma: float = 0.5
+    alpha: float | Literal["auto"] | None = "auto"
+    texture: bool = True
+    texture_scale: float = 255.0
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        check_positive("tolerance", self.tolerance, or_zero=True)
+        check_positive("gamma", self.gamma)
+        check_positive("texture_scale", self.texture_scale)
+        if self.alpha != "auto":
+            check_positive("alpha", self.alpha, optional=True)
+        for switch in ("reconstruct", "texture"):
+            if getattr(self, switch) not in (True, False):
+                raise InputError(f"{switch} must be true or false; got {getattr(self, switch)!r}.")
+
+
+@dataclass(frozen=True, kw_only=True)
+class DBSCAN(Settings):
+    """DBSCAN superpixels (Shen et al., 2016): regions grown one by one, with no constraint on their shape.
+
+    It runs as one task, so the image must fit in memory.
+
+    Parameters
+    ----------
+    threshold : float
+        A voxel joins a cluster if it differs by less than this many grey levels.
+    seed_weight : float
+        The share of that difference which is taken from the cluster's seed. The rest is taken from the
+        neighbour that the voxel is reached through.
+
+    Examples
+    --------
+    >>> DBSCAN(threshold=20).seed_weight
+    0.6
+    """
+
+    name: ClassVar[str] = "dbscan"
+    threshold: float = 30.0
+    seed_weight: float = 0.6
+
+    def __post_init__(self) -> None:
+        check_positive("threshold", self.threshold)
+        check_positive("seed_weight", self.seed_weight, or_zero=True)
+        if self.seed_weight > 1:
+            raise InputError(f"seed_weight is a share, from 0 to 1; got {self.seed_weight}.")
