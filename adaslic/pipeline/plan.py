@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
@@ -33,16 +33,12 @@ class Cost(NamedTuple):
 
 
 COSTS = {
-    "slic": Cost(fields=(4, 2.3), task=(8, 2), supervoxel=(400, 50), strays=3, texture=4.5, passes=17),
-    "adaslic": Cost(
-        fields=(7, 2.3), task=(7, 6), supervoxel=(260, 40), strays=0.6, texture=1.5, passes=14, halo=4
-    ),
-    "refined": Cost(
-        fields=(12.3, 2.3), task=(14, 6), supervoxel=(2100, 200), strays=0.6, texture=2, passes=14
-    ),
-    "ltridp": Cost(fields=(4, 4.6), task=(16, 12), supervoxel=(400, 100), strays=3, texture=4.5, passes=12),
+    "refined": Cost((12.3, 2.3), task=(14, 6), supervoxel=(2100, 200), strays=0.6, texture=2, passes=14),
+    "adaslic": Cost((7, 2.3), task=(7, 6), supervoxel=(260, 40), strays=0.6, texture=1.5, passes=14, halo=4),
+    "slic": Cost((4, 2.3), task=(8, 2), supervoxel=(400, 50), strays=3, texture=4.5, passes=17),
+    "ltridp": Cost((4, 4.6), task=(8, 4), supervoxel=(400, 100), strays=3, texture=2, passes=18),
     "dbscan": Cost(
-        fields=(4, 2), task=(24, 4), supervoxel=(900, 100), strays=0, texture=1, passes=5, blockwise=False
+        (4, 0), task=(14, 2), supervoxel=(400, 50), strays=0, texture=1, passes=3, blockwise=False
     ),
 }
 PROCESS = 350 * 2**20  # Python, the libraries and the compiler
@@ -201,8 +197,9 @@ class Planner:
             return float(np.minimum(sides, space.shape).prod())
 
         raw = sum(volume.data.dtype.itemsize * volume.n_channels for volume in job.volumes)
-        uncapped = getattr(request.method, "max_distance", "auto") is None
-        halo = math.inf if uncapped else 2 * cost.halo * goal.side / np.array(space.spacing)
+        cap: Any = getattr(request.method, "max_distance", "auto")
+        reach = cost.halo * goal.side if cap == "auto" else (cap or math.inf) / space.unit
+        halo = 2 * reach / np.array(space.spacing)
         unpacking = 3 * raw * max(math.prod(source_chunks(volume)) for volume in job.volumes)
         tables = supervoxel * supervoxels + cost.strays * voxels
         task += 1.3 * tables / voxels  # its own rows

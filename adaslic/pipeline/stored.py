@@ -10,6 +10,8 @@ from functools import partial
 from typing import Any
 from uuid import uuid4
 
+import numpy as np
+
 import adaslic
 from adaslic.errors import InputError
 from adaslic.pipeline.blocks import Blocking
@@ -126,4 +128,4 @@ def _fingerprint(job: Job, compute: Compute) -> str:
     """All that shapes the stages, but for the voxels themselves: the journal has their checksums."""
     inputs = [(volume.data.shape, volume.data.dtype.str[1:], volume.spacing) for volume in job.volumes]
     parts = [adaslic.__version__, job.request.describe(), inputs, compute.chunks]
-    return json.dumps(parts, default=repr)
+    return json.dumps(parts, default=lambda value: np.asarray(value).tolist())

@@ -88,8 +88,11 @@ def save(volume: Volume, path: PathLike, overwrite: bool, storage_options: Mappi
     out, kind = check(path, overwrite, volume.sources, storage_options)
     if kind == "omezarr":
         from adaslic.storage.imagestore import save_image
+        from adaslic.storage.lock import Lock
 
-        save_image(volume, out)
+        with Lock(out):
+            check(path, overwrite, volume.sources, storage_options)  # another run may just have finished
+            save_image(volume, out)
         return
     if out.local:
         out.path.parent.mkdir(parents=True, exist_ok=True)
