@@ -122,7 +122,7 @@ def merge(
     for k in range(1, len(sums)):
         if sums[k, _COUNT] >= limit:
             continue
-        best, lowest, end, kept, last = 0, np.inf, first[k], -1, -1
+        best, lowest, end, kept, last = np.int64(0), np.inf, first[k], -1, -1
         seen[k], stays = k, sums[k, _COUNT] >= spared
         while end >= 0:  # drop repeats on the way, so that lists stay short as they are handed on
             other, after = np.int64(root_of(host, ends[end])), following[end]

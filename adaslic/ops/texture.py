@@ -139,9 +139,9 @@ def magnitudes(image: np.ndarray, steps: tuple[int, int]) -> np.ndarray:
 
 
 @kernel
-def moments(image: np.ndarray) -> tuple[int, int]:
+def moments(image: np.ndarray) -> Any:
     """The sum of flat stored intensities, and of their squares."""
-    total, squares = 0, 0
+    total = squares = np.int64(0)
     for i in range(image.size):
         value = np.int64(image[i])
         total += value

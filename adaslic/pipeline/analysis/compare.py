@@ -97,7 +97,7 @@ def compare(
     sizes = _default_sizes(scan) if sizes is None else np.atleast_1d(sizes).tolist()
     for size in sizes or [None]:
         check_positive("sizes", size)
-    if not find_ids(truth, compute).any():
+    if not find_ids(truth, compute and replace(compute, progress=None)).any():
         raise InputError(f"{truth.name or 'The truth'} holds only 0, so there is nothing to compare with.")
 
     table = pd.DataFrame(_sweep(scan, truth, chosen, sorted(set(sizes)), mask, window, compute))
@@ -189,7 +189,8 @@ def _timed(method: Callable[..., Result], /, **options: Any) -> tuple[Result, fl
 
 def _at_count(method: Callable[..., Result], count: int, voxels: int) -> tuple[Result, float]:
     """Methods miss the count that they are asked for, so ask again for one that makes up for the miss."""
-    asked, runs = count, {}
+    asked = count
+    runs: dict[int, tuple[Result, float]] = {}
     while asked not in runs and len(runs) < _ATTEMPTS:
         runs[asked] = _timed(method, n_segments=asked)
         made = runs[asked][0].n_segments

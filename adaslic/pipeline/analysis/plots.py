@@ -54,7 +54,7 @@ def png(name: str, table: pd.DataFrame, unit: str) -> bytes:
     figure = Figure((4.6 * columns, 3.8 * rows), layout="constrained")
     for axes, panel in zip(figure.subplots(rows, columns, squeeze=False).flat, panels, strict=True):
         _draw(axes, panel, table.query(panel.rows), unit)
-    figure.axes[0].legend(frameon=False)
+    figure.legend(handles=figure.axes[0].lines, loc="outside upper center", ncols=len(_STYLES), frameon=False)
     figure.savefig(file := io.BytesIO(), format="png", dpi=120, metadata={"Software": MARK})
     return file.getvalue()
 
@@ -63,7 +63,8 @@ def _draw(axes: Any, panel: _Panel, table: pd.DataFrame, unit: str) -> None:
     for method, runs in table.groupby("method", sort=False):
         colour, marker = _STYLES[str(method)]
         runs = runs.sort_values(panel.x)
-        axes.plot(runs[panel.x], runs[panel.y], color=colour, marker=marker, markersize=4, label=method)
+        style = {"color": colour, "marker": marker, "markersize": 4, "zorder": 10 - len(axes.lines)}
+        axes.plot(runs[panel.x], runs[panel.y], label=method, **style)
     across = _NAMES.get(panel.x, f"{panel.across} ({unit})")
     axes.set(title=panel.title, xlabel=across, ylabel=_NAMES.get(panel.y, panel.y))
     for column, axis, scale in (panel.x, axes.xaxis, axes.set_xscale), (panel.y, axes.yaxis, axes.set_yscale):
