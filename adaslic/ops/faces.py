@@ -28,9 +28,12 @@ def shared_faces(
 
 
 def contact_areas(keys: np.ndarray, owned: Triple, space: Space) -> tuple[np.ndarray, np.ndarray]:
-    """The (n, 2) pairs that touch along linked axes, and their areas in sixteenths of the largest face."""
+    """The (n, 2) pairs that touch along linked axes, and how widely, in whole numbers.
+
+    A face counts for its area over its voxels' distance, as in diffusion: 16 across the finest axis.
+    """
     pairs, faces = shared_faces(keys, np.empty(0, np.float32), owned, np.ones(3))
-    areas = (faces @ (np.ceil(16 / np.array(space.spacing)) * space.linked)).astype(np.uint32)
+    areas = (faces @ (np.ceil(16 / np.square(space.spacing)) * space.linked)).astype(np.uint32)
     return pairs[areas > 0].view(np.uint32).reshape(-1, 2), areas[areas > 0]
 
 

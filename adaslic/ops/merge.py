@@ -14,7 +14,7 @@ from adaslic.ops.moments import INTENSITIES, POSITIONS
 from adaslic.ops.pieces import number_sets, root_of
 from adaslic.ops.scale import STEPS
 
-_SHARE = 0.5  # of the regions, that may merge in one round
+_SHARE = 0.3  # of the regions, that may merge in one round
 _DWARFED = 8  # a region need not wait to be chosen by one so many times its size
 _AIR_WEIGHT = 0.01
 _UNDERSIZED = 0.05  # the share of its cost that a pair pays if one of it is below the least size
@@ -61,8 +61,7 @@ def pair_cost(graph: Graph, disorder: np.ndarray, costs: Costs, a: Any, b: Any, 
     rise = max(_disorder(sums, a, b, costs.floors) - (disorder[a] + disorder[b]), 0) + apart
     rise *= _AIR_WEIGHT if graph.air[a] & graph.air[b] else 1
     rise *= _UNDERSIZED if min(first, second) < costs.least else 1
-    size = np.float32(harmonic)
-    return np.float32(rise) * np.sqrt(size * np.sqrt(size) / np.float32(area))
+    return np.float32(rise * harmonic / area)
 
 
 @formula
@@ -195,6 +194,9 @@ class Merger:
             merges, surplus = _unite(self.graph, movers, *state, float(below), surplus, count_air, done)
             self.history.append(done[:merges])
             self.live = self.live[self.parent[self.live] == self.live]
+
+    def reprice(self, costs: Costs) -> None:
+        self.costs, self.changed[self.live] = costs, True
 
     def groups(self) -> np.ndarray:
         return groups_after(len(self.parent), np.concatenate(self.history))

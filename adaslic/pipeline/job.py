@@ -76,6 +76,14 @@ class Request:
         return {"method": self.method.name, **settings.pop("method"), **settings}
 
 
+def slice_axis_of(per_slice: bool | int, image: Volume) -> int | None:
+    if per_slice is False or len(image.shape) == 2:
+        return None
+    if per_slice is True:
+        return 0 if 1 in image.shape[:1] else int(np.argmax(np.round(image.spacing, 4)))
+    return int(per_slice) % 3
+
+
 @dataclass(frozen=True)
 class Job:
     request: Request
@@ -96,12 +104,7 @@ class Job:
 
     @property
     def slice_axis(self) -> int | None:
-        axis = self.request.per_slice
-        if axis is False or len(self.image.shape) == 2:
-            return None
-        if axis is True:
-            return 0 if 1 in self.image.shape[:1] else int(np.argmax(np.round(self.image.spacing, 4)))
-        return int(axis) % 3
+        return slice_axis_of(self.request.per_slice, self.image)
 
     @property
     def volumes(self) -> list[Volume]:

@@ -40,7 +40,7 @@ _ADASLIC_SLACK = 0.025
 def refined(run: Run, scan: Scan, goal: Goal, settings: Refined) -> Outcome:
     space, tissue = scan.space, find_tissue(run, scan, settings.diffusion)
     pieces = oversegment(run, scan, tissue, goal, settings)
-    budget = budget_for(pieces.sums, scan.voxels, space, tissue.air, goal, firmness(settings))
+    budget = budget_for(pieces.sums, scan.voxels, space, tissue.air, goal, firmness(settings), tissue.grain)
     regions = merge_roughly(pieces, budget)
     del pieces
     pieces = find_pieces(run, tissue.image, space, refine(run, space, tissue, regions, settings), detail=True)
@@ -138,7 +138,7 @@ METHODS: dict[type[Settings], Callable[[Run, Scan, Goal, Any], Outcome]] = {
     DBSCAN: dbscan,
     Refined: refined,
 }
-DEFAULT = "adaslic"
+DEFAULT = "refined"
 
 
 def settings_for(method: str | Settings, changes: Mapping[str, Any]) -> Settings:

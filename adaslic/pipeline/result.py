@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from adaslic.pipeline.checks import check_count
 from adaslic.storage.volume import PathLike, Volume
 
 if TYPE_CHECKING:
@@ -189,6 +190,29 @@ class Result:
         if out is not None:
             save_painted(painted, out, overwrite, compute)
         return painted
+
+    def merge(self, n: int, *, compute: Compute | None = None) -> Result:
+        """Exactly `n` coarser supervoxels, each a union of these, without segmenting again.
+
+        Similar neighbours merge first, and the levels nest: `merge(100)` is a union of `merge(500)`. It
+        works on the result of any method, and of `from_labels`. Over a store the new labels are lazy;
+        `save` keeps them. Islands of a mask, and the slices of `per_slice`, never merge, so an `n` below
+        their number is refused.
+
+        Examples
+        --------
+        >>> import adaslic
+        >>> fine = adaslic.from_labels(np.array([[1, 2, 3, 4]]), np.array([[10, 11, 12, 90]]))
+        >>> fine.merge(2).labels.tolist()
+        [[1, 1, 1, 2]]
+        """
+        from adaslic.pipeline.analysis.merge import coarser
+        from adaslic.pipeline.analysis.paint import paint
+
+        check_count("n", n)
+        names = coarser(self.volume, self.ids, self.image, self.settings, int(n), compute)
+        labels = paint(self.volume, self.ids, names, 0, compute, np.uint32)
+        return Result(labels, self.image, int(n), {**self.settings, "merged_from": self.n_segments})
 
     def preview(
         self,

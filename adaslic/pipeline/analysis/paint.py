@@ -18,14 +18,16 @@ from adaslic.storage.volume import PathLike, Volume
 from adaslic.storage.write import check
 
 
-def paint(labels: Volume, ids: np.ndarray, values: Any, fill: float, compute: Compute | None) -> Volume:
+def paint(
+    labels: Volume, ids: np.ndarray, values: Any, fill: float, compute: Compute | None, dtype: Any = None
+) -> Volume:
     """See `Result.paint`."""
     rows, keys = _rows(values, ids), Keys.of(ids)
     if not isinstance(fill, int | float | np.bool_ | np.integer | np.floating):
         raise InputError(f"fill must be a number, such as 0 or NaN; got {fill!r}.")
     channels = None if rows.ndim == 1 else rows.shape[1]
     places = keys.encode(ids)
-    table = np.full((channels or 1, int(places[-1]) + 1), fill, _dtype(rows, fill))
+    table = np.full((channels or 1, int(places[-1]) + 1), fill, dtype or _dtype(rows, fill))
     table[:, places] = rows.T
     lead = () if channels is None else (channels,)
     # Whole numbers are most often classes, which a pyramid must not average.

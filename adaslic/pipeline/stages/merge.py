@@ -14,7 +14,7 @@ from adaslic.pipeline.stages.pieces import Labelling, Pieces
 from adaslic.pipeline.stages.refine import Regions
 from adaslic.pipeline.stages.relabel import warn_of_islands
 
-_SPATIAL_WEIGHT = 0.18  # of the squared distance between centroids, in sides of a supervoxel
+_SPATIAL_WEIGHT = 0.12  # of the squared distance between centroids, in sides of a supervoxel
 _TYPICAL_FLOORS = 2.0
 _LEAST_FLOOR = 3.0
 _SPARE = 1.15  # some regions vanish as they are refined
@@ -34,7 +34,9 @@ class Budget(NamedTuple):
     costs: Costs
 
 
-def budget_for(sums: np.ndarray, valid: int, space: Space, air: Air, goal: Goal, firm: float) -> Budget:
+def budget_for(
+    sums: np.ndarray, valid: int, space: Space, air: Air, goal: Goal, firm: float = 1, grain: float = 1
+) -> Budget:
     """From the moments of small regions that hold most of the `valid` voxels."""
     solid = ~air.holds(means_of(sums))
     tissue = valid * int(sums[solid, 0].sum()) / int(sums[:, 0].sum())
@@ -43,9 +45,13 @@ def budget_for(sums: np.ndarray, valid: int, space: Space, air: Air, goal: Goal,
     count = goal.n_segments or max(round(tissue / space.voxels(goal.side)), 1)
     voxels = max(tissue / count, goal.min_voxels, 1)
     sample = np.flatnonzero(solid)[:: math.ceil(len(sums) / _SAMPLES)]
-    floors = _TYPICAL_FLOORS * typical_variance(tones(sums[sample]).variances) + _LEAST_FLOOR
-    weights = _SPATIAL_WEIGHT * (firm * np.multiply(space.spacing, space.linked) / space.side(voxels)) ** 2
+    floors = _TYPICAL_FLOORS / grain * typical_variance(tones(sums[sample]).variances) + _LEAST_FLOOR
+    weights = spatial_weights(space, voxels, firm * grain)
     return Budget(count, bool(goal.n_segments), voxels, air, Costs(floors, weights, float(goal.min_voxels)))
+
+
+def spatial_weights(space: Space, voxels: float, firm: float) -> np.ndarray:
+    return _SPATIAL_WEIGHT * (firm * np.multiply(space.spacing, space.linked) / space.side(voxels)) ** 2
 
 
 def merger_for(sums: np.ndarray, pairs: np.ndarray, areas: np.ndarray, budget: Budget) -> Merger:

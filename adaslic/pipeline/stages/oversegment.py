@@ -18,16 +18,14 @@ from adaslic.pipeline.stages.seeds import grid_seeds
 from adaslic.pipeline.stages.survey import Scan
 from adaslic.pipeline.stages.tissue import Tissue
 
-_ITERATIONS = 3
+_ITERATIONS = 2
 _SWEEPS = 2
 _SMALLEST_SIDE = 3  # voxels; a finer start costs time and gains nothing
 _LEAST_TISSUE = 0.4  # a smaller share of tissue makes the start no finer, since air would pay for it too
 _CRUMB = 1 / 24  # of a seed's share of the voxels
-_SPATIAL_WEIGHT = 0.123
-_REWARD = 0.22
-_M = 0.91
-_M_NOISE = 0.0
-_V = 1.0
+_M = 0.3  # SLIC's m, as a share of the compactness
+_SPATIAL_WEIGHT = 1 / 8  # with a variance of m² / 3, sweeps pay 1.5 times SLIC's distance
+_REWARD = 0.25
 
 
 def oversegment(run: Run, scan: Scan, tissue: Tissue, goal: Goal, settings: Refined) -> Pieces:
@@ -71,14 +69,14 @@ class _Smoothed:
 
 def _cluster(run: Run, scan: Scan, tissue: Tissue, side: float, settings: Refined) -> list[_Smoothed]:
     space, image = scan.space, tissue.image
-    m = _M * settings.compactness * (tissue.noise / 12) ** _M_NOISE
+    m = _M * settings.compactness / math.sqrt(tissue.grain)
     weights = weights_for(m, scan.channels)
     centres = grid_seeds(run, image, scan, side, move=False)
     centres = iterate(run, subsample(run, image, scan, side), space, centres, weights, _ITERATIONS)
 
     sweeps = Sweeps(image, space, _SWEEPS, _SPATIAL_WEIGHT, _REWARD)
     spread, blank = cube_spread(space, side)[None], np.zeros((1, scan.channels))
-    model = refine.models(np.zeros((1, 3)), spread, blank, blank + _V * m * m / 3, (_SPATIAL_WEIGHT, 0.5))
+    model = refine.models(np.zeros((1, 3)), spread, blank, blank + m * m / 3, (_SPATIAL_WEIGHT, 0.5))
     windows = refine.windows(centres[:, :3], spread, sweeps.halo)
     members = rows_by_block(windows, run.grid(space.shape), space.linked)
     return [_Smoothed(sweeps, weights, model, centres.take(rows, axis=0)) for rows in members]

@@ -19,14 +19,13 @@ from adaslic.pipeline.stages.cluster import rows_by_block
 from adaslic.pipeline.stages.pieces import Labeller, Labelling
 from adaslic.pipeline.stages.tissue import Tissue
 
-_SWEEPS = 3
-_SPATIAL_WEIGHT = 0.3
-_REWARD = 0.5  # for each neighbour with the same label
+_SWEEPS = 2
+_SPATIAL_WEIGHT = 0.5
+_REWARD = 0.3  # for each neighbour with the same label
 _CUBE_SHARE = 0.03  # of a model's covariance
 _OWN_SHARE = 0.8  # of a model's variance
 _TYPICAL_SHARE = 0.12
-_LEAST_VARIANCE = 4.7
-_WA = 1.0
+_LEAST_VARIANCE = 5.0
 
 
 class Regions(NamedTuple):
@@ -66,7 +65,7 @@ class Sweeps:
         """Sweep the labels that `start` gives. See `ops.refine.sweep`."""
         space, outer = self.space, box.grow(self.halo).clip(self.space.shape)
         block = image if outer == box else self.image.read(outer)
-        areas = np.divide(space.linked, space.spacing) ** _WA
+        areas = np.divide(space.linked, space.spacing)
         rewards = (self.reward * areas / areas[areas > 0].prod() ** (1 / max(space.ndim, 1))).astype(
             np.float32
         )
@@ -98,7 +97,7 @@ def unchanged(regions: Regions, space: Space, halo: Triple = NONE) -> list[Label
 
 def refine(run: Run, space: Space, tissue: Tissue, regions: Regions, settings: Refined) -> Sequence[Labeller]:
     """The last pass is left to the stage that calls these labellers."""
-    sweeps, sums = Sweeps(tissue.image, space, _SWEEPS, _SPATIAL_WEIGHT, _REWARD), regions.sums
+    sweeps, sums = Sweeps(tissue.image, space, _SWEEPS, _SPATIAL_WEIGHT * tissue.grain, _REWARD), regions.sums
     labellers, boxes = unchanged(regions, space, sweeps.halo), run.grid(space.shape).boxes
     for done in range(settings.passes):
         if done:
@@ -135,6 +134,10 @@ def _models(
     centroids, spread = kernels.covariances(sums)
     mean_size = sums[solid if solid.any() else ~solid, 0].sum() / max(solid.sum() or len(sums), 1)
     spread = (1 - _CUBE_SHARE) * spread + _CUBE_SHARE * cube_spread(space, space.side(max(mean_size, 1)))
-    variances = _OWN_SHARE * variances + _TYPICAL_SHARE * typical_variance(variances[solid]) + _LEAST_VARIANCE
-    table = kernels.models(centroids, spread, means, variances, (_SPATIAL_WEIGHT, 0.5 / firm))
+    variances = (
+        _OWN_SHARE * variances
+        + _TYPICAL_SHARE / tissue.grain * typical_variance(variances[solid])
+        + _LEAST_VARIANCE
+    )
+    table = kernels.models(centroids, spread, means, variances, (_SPATIAL_WEIGHT * tissue.grain, 0.5 / firm))
     return (rows + 1).astype(np.uint32), table, kernels.windows(centroids, spread, halo)
