@@ -15,6 +15,15 @@ def available() -> int:
     return max(min([psutil.virtual_memory().available, *cgroup_room(Path("/"))]), 0)
 
 
+def give_back() -> None:
+    """glibc keeps what one thread has freed from the others, and so a stage's tables from the next stage."""
+    import ctypes
+    import platform
+
+    if platform.libc_ver()[0] == "glibc":
+        ctypes.CDLL(None).malloc_trim(0)
+
+
 def cgroup_room(root: Path) -> Iterator[int]:
     """What is left under each limit, from this process's own group up."""
     with suppress(OSError):

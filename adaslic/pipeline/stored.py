@@ -17,6 +17,7 @@ from adaslic.errors import InputError
 from adaslic.pipeline.blocks import Blocking
 from adaslic.pipeline.compute import Compute
 from adaslic.pipeline.job import Job
+from adaslic.pipeline.memory import give_back
 from adaslic.pipeline.plan import Guard, Planner, readable
 from adaslic.pipeline.run import Run, running
 from adaslic.storage import ngff
@@ -110,6 +111,8 @@ def _segment(job: Job, run: Run, store: ResultStore, scratch: Scratch, lock: Loc
 
     def report(stage: str, done: int, total: int) -> None:
         lock.check()
+        if not done:
+            give_back()
         run.report(stage, done, total)
 
     through = replace(run, report=report, scratch=scratch, blocking=blocking, watch=guard.watch)

@@ -19,7 +19,7 @@ from adaslic.storage.volume import Volume
 Compute = Callable[..., Sequence[Any]]
 
 _SMALLEST_SIDE = 128
-_BLOCK_VOXELS = 1 << 23
+_BLOCK_VOXELS = 1 << 22
 _CHUNK_VOXELS = 1 << 18
 
 

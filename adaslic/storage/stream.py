@@ -13,6 +13,7 @@ from adaslic.storage.location import reading
 from adaslic.storage.volume import Volume
 
 SLAB_VOXELS = 1 << 23
+_MOST_VOXELS = 1 << 25  # beyond this, reading chunks again is the lesser cost
 
 
 def slabs(volume: Volume, multiple: int = 1) -> Iterator[tuple[Box, np.ndarray]]:
@@ -21,7 +22,8 @@ def slabs(volume: Volume, multiple: int = 1) -> Iterator[tuple[Box, np.ndarray]]
     if len(volume.shape) == 3:
         # A slab thinner than the source's chunks would read each of them again and again.
         chunks = volume.stored.chunks if volume.stored else getattr(volume.data, "chunksize", (1, 1, 1))
-        wanted = max(1 if volume.planes else chunks[-3], SLAB_VOXELS // math.prod(volume.shape[1:]))
+        plane = math.prod(volume.shape[1:])
+        wanted = max(1 if volume.planes else min(chunks[-3], _MOST_VOXELS // plane), SLAB_VOXELS // plane, 1)
         depth = multiple * math.ceil(wanted / multiple)
     boxes = tiles(volume.data.shape, (1, depth, *volume.shape[1:])[-volume.data.ndim :])
     if volume.planes is not None:
