@@ -1,5 +1,7 @@
 """The faces that two regions share, tallied by pair."""
 
+from typing import Any
+
 import numpy as np
 
 from adaslic.ops.jit import formula, kernel
@@ -31,10 +33,42 @@ def contact_areas(keys: np.ndarray, owned: Triple, space: Space) -> tuple[np.nda
     """The (n, 2) pairs that touch along linked axes, and how widely, in whole numbers.
 
     A face counts for its area over its voxels' distance, as in diffusion: 16 across the finest axis.
+    As in `shared_faces`, only `owned` voxels count. A pair may be listed again, with part of its area.
     """
-    pairs, faces = shared_faces(keys, np.empty(0, np.float32), owned, np.ones(3))
-    areas = (faces @ (np.ceil(16 / np.square(space.spacing)) * space.linked)).astype(np.uint32)
-    return pairs[areas > 0].view(np.uint32).reshape(-1, 2), areas[areas > 0]
+    weights = (np.ceil(16 / np.square(space.spacing)) * space.linked).astype(np.uint32)
+    recent = np.zeros(1 << min(4 * keys[0].size, 2**18).bit_length(), np.uint32)
+    pairs, areas = np.zeros(keys.size // 2 + 1, np.uint64), np.zeros(keys.size // 2 + 1, np.uint32)
+    while (count := _contacts(keys, owned, weights, recent, pairs, areas)) < 0:
+        pairs, areas = np.zeros(4 * pairs.size, np.uint64), np.zeros(4 * pairs.size, np.uint32)
+    return pairs[1:count].view(np.uint32).reshape(-1, 2).copy(), areas[1:count].copy()
+
+
+@kernel
+def _contacts(keys: np.ndarray, owned: Triple, weights: Any, recent: Any, pairs: Any, areas: Any) -> int:
+    """Fills rows from 1, and returns their end, or -1 if they do not fit. `recent` holds rows by hash."""
+    depth, height, width = keys.shape
+    flat, found = keys.reshape(keys.size), np.empty(width + 1, np.uint64)
+    mask, count = np.uint64(recent.size - 1), np.uint64(1)
+    for line in range(owned[0] * owned[1]):
+        z, y = line // owned[1], line % owned[1]
+        start = (z * height + y) * width
+        if count + 3 * width >= pairs.size:
+            return -1
+        for axis in range(3):
+            if (axis == 0 and z + 1 == depth) or (axis == 1 and y + 1 == height) or not weights[axis]:
+                continue
+            offset = height * width if axis == 0 else width if axis == 1 else 1
+            for i in range(_changes(flat, start, start + min(owned[2], width - (axis == 2)), offset, found)):
+                mine, theirs = flat[found[i]], flat[found[i] + np.uint64(offset)]
+                pair = np.uint64(min(mine, theirs)) << np.uint64(32) | np.uint64(max(mine, theirs))
+                slot = (pair * _GOLDEN >> np.uint64(32)) & mask
+                row, real = np.uint64(recent[slot]), np.uint64(min(mine, theirs) != 0)
+                new = np.uint64(pairs[row] != pair)
+                row = (row + (count - row) * new) * real  # without branches, which would be guesses
+                recent[slot * real], pairs[row] = row, pair
+                areas[row] += weights[axis]
+                count += new & real
+    return np.int64(count)  # type: ignore[return-value]
 
 
 @formula

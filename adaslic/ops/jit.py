@@ -37,6 +37,11 @@ def formula(function: Function) -> Function:
     return _compile(function, no_cpython_wrapper=True, forceinline=True)
 
 
+def lean_formula(function: Function) -> Function:
+    """A formula that makes and returns no array. It counts no references, which costs more than most sums."""
+    return _compile(function, no_cpython_wrapper=True, forceinline=True, _nrt=False)
+
+
 def _compile(function: Callable[..., Any], **options: Any) -> Any:
     return numba.njit(**{"error_model": "numpy", "no_cfunc_wrapper": True, **options})(function)
 

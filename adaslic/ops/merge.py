@@ -5,11 +5,13 @@ each other merge. Ties are broken by a hash of the two ids, so the order of the 
 flat regions merge everywhere at once.
 """
 
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from adaslic.ops.jit import formula, kernel
+from adaslic.ops.jit import kernel, lean_formula
 from adaslic.ops.moments import INTENSITIES, POSITIONS
 from adaslic.ops.pieces import number_sets, root_of
 from adaslic.ops.scale import STEPS
@@ -18,7 +20,12 @@ _SHARE = 0.3  # of the regions, that may merge in one round
 _DWARFED = 8  # a region need not wait to be chosen by one so many times its size
 _AIR_WEIGHT = 0.01
 _UNDERSIZED = 0.05  # the share of its cost that a pair pays if one of it is below the least size
-_NONE = np.uint32(2**32 - 1)
+_NONE, _NO_KEY = np.uint32(2**32 - 1), np.uint64(2**64 - 1)
+# The sum of a pair's ids is scrambled one to one, so a key also tells each region who the other is.
+_SCRAMBLE = np.uint32(0x9E3779B1)
+_UNSCRAMBLE = np.uint32(pow(0x9E3779B1, -1, 2**32))
+_BATCH = 1024
+_PAIRS_A_THREAD = 2**15
 
 
 class Graph(NamedTuple):
@@ -36,7 +43,7 @@ class Costs(NamedTuple):
     least: float = 0.0  # voxels; smaller regions are cheap to merge
 
 
-@formula
+@lean_formula
 def _disorder(sums: np.ndarray, a: Any, b: Any, floors: np.ndarray) -> float:
     """n/2 log(1 + variance / floor) of two regions together, as the mean of the channels. b may be a."""
     share, total = 1 / (sums[a, 0] + sums[b, 0]), 0.0
@@ -44,11 +51,11 @@ def _disorder(sums: np.ndarray, a: Any, b: Any, floors: np.ndarray) -> float:
         column = np.uint64(INTENSITIES + 2 * channel)
         mean = (sums[a, column] + sums[b, column]) * share
         variance = (sums[a, column + np.uint64(1)] + sums[b, column + np.uint64(1)]) * share - mean * mean
-        total += np.log(1 + max(variance, 0) / (floors[channel] * STEPS**2))
+        total += np.log(np.float32(1 + max(variance, 0) / (floors[channel] * STEPS**2)))
     return (sums[a, 0] + sums[b, 0] * (a != b)) * total / (2 * floors.size)
 
 
-@formula
+@lean_formula
 def pair_cost(graph: Graph, disorder: np.ndarray, costs: Costs, a: Any, b: Any, area: Any) -> Any:
     """The rise in disorder and in spatial spread; more for large regions, and less for a wide contact."""
     sums = graph.sums
@@ -64,13 +71,6 @@ def pair_cost(graph: Graph, disorder: np.ndarray, costs: Costs, a: Any, b: Any, 
     return np.float32(rise * harmonic / area)
 
 
-@formula
-def _scramble(node: Any) -> Any:
-    """One to one on 32 bits, so no two pairs of one region tie."""
-    mixed = np.uint32(node * np.uint32(0x9E3779B1))
-    return np.uint32((mixed ^ (mixed >> np.uint32(15))) * np.uint32(0x85EBCA6B))
-
-
 @kernel
 def _contract(
     graph: Graph, count: int, parent: Any, changed: Any, heads: Any, prices: Any, links: Any
@@ -79,72 +79,73 @@ def _contract(
     pairs, areas, kept = graph.pairs, graph.areas, np.uint32(0)
     for i in range(count):
         a, b = parent[pairs[i, 0]], parent[pairs[i, 1]]
-        a, b = min(a, b), max(a, b)
-        a, b = (a, b) if changed[a] else (b, a)
-        pairs[kept, 0], pairs[kept, 1], areas[kept], prices[kept] = a, b, areas[i], prices[i]
-        alive = (a != b) & (areas[i] != 0)
-        links[kept] = heads[a]
-        heads[a] = kept if alive & changed[a] else heads[a]
+        low, high = min(a, b), max(a, b)
+        a = np.uint32(high - (high - low) * changed[low])  # arithmetic, for a branch here would be a guess
+        area, head = areas[i], heads[a]
+        pairs[kept, 0], pairs[kept, 1], areas[kept], prices[kept] = a, low ^ high ^ a, area, prices[i]
+        alive = (low != high) & (area != 0)
+        links[kept], heads[a] = head, head ^ (head ^ kept) * np.uint32(alive & changed[a])
         kept += np.uint32(alive)
     return kept
 
 
 @kernel
-def _price(
-    graph: Graph, costs: Costs, nodes: Any, disorder: Any, heads: Any, seen: Any, prices: Any, links: Any
-) -> None:
-    """For the regions that changed, add up the pairs that are now the same, and find their costs."""
+def _gather(graph: Graph, costs: Costs, nodes: Any, disorder: Any, heads: Any, seen: Any, links: Any) -> None:
+    """For the regions that changed, add up the pairs that are now the same. A repeat is left with no area."""
     pairs, areas = graph.pairs, graph.areas
     for a in nodes:
         disorder[a] = _disorder(graph.sums, a, a, costs.floors)
-    for a in nodes:
-        i = heads[a]
-        while i != _NONE:
-            b = pairs[i, 1]
-            if seen[b] == _NONE:
-                seen[b] = i
-            else:
-                areas[seen[b]] += areas[i]
-                areas[i] = 0
-            i = links[i]
         i, heads[a] = heads[a], _NONE
         while i != _NONE:
-            if areas[i]:
-                b = pairs[i, 1]
-                prices[i], seen[b] = pair_cost(graph, disorder, costs, a, b, areas[i]), _NONE
+            b, area = pairs[i, 1], areas[i]
+            first = np.uint32(i ^ (i ^ seen[b, 1]) * np.uint32(seen[b, 0] == a))
+            seen[b, 0], seen[b, 1], areas[i] = a, first, 0
+            areas[first] += area
             i = links[i]
 
 
 @kernel
-def _choose(graph: Graph, count: int, prices: np.ndarray, best: np.ndarray, partner: np.ndarray) -> None:
-    """Each region's cheapest pair. `prices` are the bits of floats that are not negative, so they sort."""
+def _price(
+    graph: Graph, costs: Costs, changed: Any, disorder: Any, prices: Any, start: int, stop: int
+) -> None:
+    pairs, areas, stale = graph.pairs, graph.areas, np.empty(_BATCH, np.uint32)
+    for first in range(start, stop, _BATCH):
+        n = np.uint32(0)
+        for i in range(np.uint64(first), np.uint64(min(first + _BATCH, stop))):
+            stale[n] = i
+            n += np.uint32(changed[pairs[i, 0]] & (areas[i] != 0))
+        for i in stale[:n]:
+            prices[i] = pair_cost(graph, disorder, costs, pairs[i, 0], pairs[i, 1], areas[i])
+
+
+@kernel
+def _choose(graph: Graph, count: int, prices: np.ndarray, best: np.ndarray) -> None:
+    """Each region's least key: the bits of a pair's price, which sort as it does, then of its scrambled ids."""
     pairs = graph.pairs
     for i in range(count):
         a, b = pairs[i, 0], pairs[i, 1]
-        key = np.uint64(prices[i]) << np.uint64(32) | np.uint64(np.uint32(_scramble(a) ^ _scramble(b)))
+        key = np.uint64(prices[i]) << np.uint64(32) | np.uint64(np.uint32(np.uint32(a + b) * _SCRAMBLE))
         key |= np.uint64(0) - np.uint64(graph.areas[i] == 0)
-        lower_a, lower_b = np.uint32(0) - np.uint32(key < best[a]), np.uint32(0) - np.uint32(key < best[b])
-        partner[a] ^= (partner[a] ^ b) & lower_a
-        partner[b] ^= (partner[b] ^ a) & lower_b
         best[a], best[b] = min(best[a], key), min(best[b], key)
 
 
 @kernel
 def _unite(
     graph: Graph,
-    movers: np.ndarray,
-    partner: np.ndarray,
+    moves: np.ndarray,
     parent: np.ndarray,
     changed: np.ndarray,
     below: float,
     surplus: int,
     count_air: bool,
-    done: np.ndarray,
 ) -> tuple[int, int]:
-    """Merge each mover that is smaller than `below`, while there is a surplus. The lower id survives."""
+    """Make each move whose first region is smaller than `below`, while there is a surplus.
+
+    The lower id survives. Returns the number of merges, which then lead `moves`, and the surplus left.
+    """
     sums, air, merges = graph.sums, graph.air, 0
-    for mover in movers:
-        a, b = root_of(parent, mover), root_of(parent, partner[mover])
+    for i in range(len(moves)):
+        a, b = root_of(parent, moves[i, 0]), root_of(parent, moves[i, 1])
         if surplus > 0 and a != b and sums[a, 0] < below:
             a, b = min(a, b), max(a, b)
             larger, smaller = (a, b) if sums[a, 0] >= sums[b, 0] else (b, a)
@@ -152,48 +153,57 @@ def _unite(
             air[a], parent[b], changed[a], changed[b] = air[larger], a, True, False
             for column in range(sums.shape[1]):
                 sums[a, column] += sums[b, column]
-            done[merges, 0], done[merges, 1] = a, b
+            moves[merges, 0], moves[merges, 1] = a, b
             merges += 1
     for i in range(merges):
-        parent[done[i, 1]] = root_of(parent, done[i, 1])
+        parent[moves[i, 1]] = root_of(parent, moves[i, 1])
     return merges, surplus
 
 
 class Merger:
     """Merges a graph's regions. It works in the graph's own arrays, and turns its sums into floats."""
 
-    def __init__(self, graph: Graph, costs: Costs) -> None:
+    def __init__(self, graph: Graph, costs: Costs, threads: int = 1) -> None:
         regions, sums = len(graph.sums), graph.sums.view(float)
         for start in range(0, regions, 2**16):
             sums[start : start + 2**16] = graph.sums[start : start + 2**16].astype(float)
         self.graph, self.costs, self.count = graph._replace(sums=sums), costs, len(graph.pairs)
         self.live, self.parent = np.arange(regions, dtype=np.uint32), np.arange(regions, dtype=np.uint32)
         self.changed, self.disorder = np.ones(regions, bool), np.empty(regions)
-        self.best, self.partner = np.empty(regions, np.uint64), np.empty(regions, np.uint32)
-        self.heads, self.seen = np.full(regions, _NONE), np.full(regions, _NONE)
+        self.best, self.sizes, self.threads = np.empty(regions, np.uint64), sums[:, 0], threads
+        self.heads, self.seen = np.full(regions, _NONE), np.empty((regions, 2), np.uint32)
         self.prices, self.links = np.empty(self.count, np.float32), np.empty(self.count, np.uint32)
         self.history = [np.empty((0, 2), np.uint32)]  # the pairs that merged, in order
 
-    def merge(self, target: int, count_air: bool = True, below: float = np.inf) -> None:
+    def merge(
+        self, target: int, count_air: bool = True, below: float = np.inf, share: float = _SHARE
+    ) -> None:
         """Until `target` regions are left, or no region smaller than `below` has a neighbour."""
-        sizes = self.graph.sums[:, 0]
         surplus = len(self.live) - target - (0 if count_air else int(self.graph.air[self.live].sum()))
-        while surplus > 0 and (small := self.live[sizes[self.live] < below]).size:
-            self._find_partners()
-            movers = small[self.partner[small] != small]
+        while (
+            surplus > 0
+            and (small := self.live if below == np.inf else self.live[self.sizes[self.live] < below]).size
+        ):
+            self._find_cheapest()
+            keys = self.best.take(small)
+            limit = _NO_KEY - 1
+            if below == np.inf and (found := keys[keys < _NO_KEY]).size:
+                limit = np.partition(found, rank := int(share * len(found)))[rank]
+            chosen = np.flatnonzero(keys <= limit)
+            movers, keys = small.take(chosen), keys.take(chosen)
+            partners = keys.astype(np.uint32) * _UNSCRAMBLE - movers
+            if below == np.inf:
+                mutual = (self.best.take(partners) == keys) & (movers < partners)
+                chosen = np.flatnonzero(mutual | (self.sizes[partners] >= _DWARFED * self.sizes[movers]))
+                movers, partners, keys = movers.take(chosen), partners.take(chosen), keys.take(chosen)
             if not movers.size:
                 break
-            keys, partners = self.best[movers], self.partner[movers]
-            if below == np.inf:
-                mutual = (self.partner[partners] == movers) & (movers < partners)
-                cheap = keys <= np.partition(keys, rank := int(_SHARE * len(keys)))[rank]
-                chosen = cheap & (mutual | (sizes[partners] >= _DWARFED * sizes[movers]))
-                movers, keys = movers[chosen], keys[chosen]
-            movers, done = movers[np.argsort(keys, kind="stable")], np.empty((len(movers), 2), np.uint32)
-            state = self.partner, self.parent, self.changed
-            merges, surplus = _unite(self.graph, movers, *state, float(below), surplus, count_air, done)
+            done = np.stack([movers, partners], axis=1).take(np.argsort(keys, kind="stable"), axis=0)
+            merges, surplus = _unite(
+                self.graph, done, self.parent, self.changed, float(below), surplus, count_air
+            )
             self.history.append(done[:merges])
-            self.live = self.live[self.parent[self.live] == self.live]
+            self.live = self.live.compress(self.parent.take(self.live) == self.live)
 
     def reprice(self, costs: Costs) -> None:
         self.costs, self.changed[self.live] = costs, True
@@ -201,14 +211,26 @@ class Merger:
     def groups(self) -> np.ndarray:
         return groups_after(len(self.parent), np.concatenate(self.history))
 
-    def _find_partners(self) -> None:
-        graph, nodes = self.graph, self.live[self.changed[self.live]]
+    def _find_cheapest(self) -> None:
+        graph, nodes = self.graph, self.live.compress(self.changed.take(self.live))
         self.count = _contract(
             graph, self.count, self.parent, self.changed, self.heads, self.prices, self.links
         )
-        _price(graph, self.costs, nodes, self.disorder, self.heads, self.seen, self.prices, self.links)
-        self.changed[nodes], self.best[self.live], self.partner[self.live] = False, 2**64 - 1, self.live
-        _choose(graph, self.count, self.prices.view(np.uint32), self.best, self.partner)
+        self.seen[self.live, 0] = _NONE
+        _gather(graph, self.costs, nodes, self.disorder, self.heads, self.seen, self.links)
+        cuts = (
+            np.linspace(0, self.count, min(self.threads, self.count // _PAIRS_A_THREAD) + 1)
+            .astype(int)
+            .tolist()
+        )
+        price = partial(_price, graph, self.costs, self.changed, self.disorder, self.prices)
+        if len(cuts) > 2:
+            with ThreadPoolExecutor(len(cuts) - 1) as pool:
+                list(pool.map(price, cuts, cuts[1:]))
+        else:
+            price(0, self.count)
+        self.changed[nodes], self.best[self.live] = False, _NO_KEY
+        _choose(graph, self.count, self.prices.view(np.uint32), self.best)
 
 
 def groups_after(regions: int, merges: np.ndarray) -> np.ndarray:

@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from adaslic.ops.jit import formula, kernel
+from adaslic.ops.jit import kernel, lean_formula
 from adaslic.ops.lanes import WIDTH, bits, load, lowest_bit, store, where
 from adaslic.ops.moments import POSITIONS, PRODUCTS
 from adaslic.ops.scale import STEPS, ZERO
@@ -59,20 +59,20 @@ def windows(centroids: np.ndarray, spread: np.ndarray, halo: Triple) -> np.ndarr
     return np.stack([centroids - reach, centroids + reach], axis=1).astype(np.int32)
 
 
-@formula
+@lean_formula
 def spatial_cost(table: np.ndarray, k: Any, z: Any, y: Any, x: Any) -> Any:
     dz, dy, dx = z - table[k, 0], y - table[k, 1], x - table[k, 2]
     across = dz * (table[k, 3] * dz + table[k, 6] * dy) + table[k, 4] * dy * dy
     return across + dx * (table[k, 5] * dx + (table[k, 7] * dz + table[k, 8] * dy))
 
 
-@formula
+@lean_formula
 def tonal_cost(table: np.ndarray, k: Any, channel: int, value: Any) -> Any:
     step = value - table[k, np.uint64(TONES + 2 * channel)]
     return step * step * table[k, np.uint64(TONES + 1 + 2 * channel)]
 
 
-@formula
+@lean_formula
 def _row(layout: Triple, z: int, y: int, colour: int) -> tuple[int, int]:
     """A row's first x of this colour, and its place among that colour's voxels."""
     start = layout[0] + z * layout[1] + y * layout[2]
@@ -80,45 +80,40 @@ def _row(layout: Triple, z: int, y: int, colour: int) -> tuple[int, int]:
     return x, (start + x) >> 1
 
 
-@kernel
-def _split(labels: np.ndarray, image: np.ndarray, layout: Triple, board: Any, values: Any) -> None:
-    depth, height, width = labels.shape
-    for z in range(depth):
-        for y in range(height):
-            start = layout[0] + z * layout[1] + y * layout[2]
-            x, even, odd = start & 1, start >> 1, (start + 1) >> 1
-            source, first, second = labels[z, y], board[x, even:], board[1 - x, odd:]
-            for i in range(width >> 1):
-                first[i], second[i] = source[2 * i], source[2 * i + 1]
-            first[(width - 1) >> 1] = source[(width - 1) & ~1]
-            for channel in range(len(image)):
-                tone, left, right = (
-                    image[channel, z, y],
-                    values[x, channel, even:],
-                    values[1 - x, channel, odd:],
-                )
-                for i in range(width >> 1):
-                    left[i], right[i] = tone[2 * i], tone[2 * i + 1]
-                left[(width - 1) >> 1] = tone[(width - 1) & ~1]
+@lean_formula
+def _places(layout: Triple, z: int, y: int, size: int) -> tuple[Any, Any]:
+    """Where a row's even voxels begin on the flattened board, and its odd ones."""
+    start = layout[0] + z * layout[1] + y * layout[2]
+    return np.uint64((start & 1) * size + (start >> 1)), np.uint64((~start & 1) * size + ((start + 1) >> 1))
 
 
 @kernel
-def _join(board: np.ndarray, layout: Triple, out: np.ndarray) -> None:
+def _split(block: np.ndarray, layout: Triple, size: int, board: np.ndarray) -> None:
+    depth, height, width = block.shape
+    flat, one = block.reshape(block.size), np.uint64(1)
+    for row in range(depth * height):
+        even, odd = _places(layout, row // height, row % height, size)
+        source = np.uint64(row * width)
+        for i in range(np.uint64((width + 1) >> 1)):
+            board[even + i] = flat[source + i + i]
+        for i in range(np.uint64(width >> 1)):
+            board[odd + i] = flat[source + i + i + one]
+
+
+@kernel
+def _join(board: np.ndarray, layout: Triple, size: int, out: np.ndarray) -> None:
     depth, height, width = out.shape
-    for z in range(depth):
-        for y in range(height):
-            start = layout[0] + z * layout[1] + y * layout[2]
-            row, first, second = (
-                out[z, y],
-                board[start & 1, start >> 1 :],
-                board[~start & 1, (start + 1) >> 1 :],
-            )
-            for i in range(width >> 1):
-                row[2 * i], row[2 * i + 1] = first[i], second[i]
-            row[(width - 1) & ~1] = first[(width - 1) >> 1]
+    flat, one = out.reshape(out.size), np.uint64(1)
+    for row in range(depth * height):
+        even, odd = _places(layout, row // height, row % height, size)
+        target = np.uint64(row * width)
+        for i in range(np.uint64(width >> 1)):
+            flat[target + i + i], flat[target + i + i + one] = board[even + i], board[odd + i]
+        if width & 1:
+            flat[target + np.uint64(width - 1)] = board[even + np.uint64(width >> 1)]
 
 
-@formula
+@lean_formula
 def _faces(before: Any, after: Any) -> int:
     return bits(before) | bits(after) << WIDTH
 
@@ -140,7 +135,7 @@ def _move(
     limit: Any,
 ) -> None:
     """Move the voxels of one colour. Unless `everyone` must, only those whose neighbours just moved."""
-    mine, theirs, tones = board[colour], board[1 - colour], values[colour]
+    mine, theirs = board[colour], board[1 - colour]
     flags, news = moved[colour], moved[1 - colour]
     on_z, on_y, on_x = linked
     ramp, ones, source = np.empty(WIDTH, np.float32), np.ones(WIDTH, np.uint8), np.empty(6 * WIDTH, np.int64)
@@ -175,7 +170,7 @@ def _move(
                 outer = _faces(active & (n0 != 0), active & (n1 != 0))
                 outer |= _faces(active & (n2 != 0), active & (n3 != 0)) << 2 * WIDTH
                 inner = _faces(active & (n4 != 0), active & (n5 != 0))
-                best, chosen, tone = xs + np.inf, own, load(tones, start)
+                best, chosen, tone = xs + np.inf, own, load(values, colour * mine.size + start)
                 while outer | inner:
                     lane = lowest_bit(outer) if outer else 4 * WIDTH + lowest_bit(inner)
                     label = theirs[np.uint64(start + source[np.uint64(lane)])]
@@ -187,8 +182,9 @@ def _move(
                     cost = spatial_cost(table, k, np.float32(origin[0] + z), np.float32(origin[1] + y), xs)
                     allowed = active & (cost < limit) & (e0 | e1 | e2 | e3 | e4 | e5)
                     cost = cost + tonal_cost(table, k, 0, tone) + table[k, CONSTANT]
-                    for channel in range(1, len(tones)):
-                        cost = cost + tonal_cost(table, k, channel, load(tones, start + channel * mine.size))
+                    for channel in range(1, len(values)):
+                        value = load(values, (2 * channel + colour) * mine.size + start)
+                        cost = cost + tonal_cost(table, k, channel, value)
                     cost = where(e0, cost - reward_z, cost)
                     cost = where(e1, cost - reward_z, cost)
                     cost = where(e2, cost - reward_y, cost)
@@ -224,8 +220,10 @@ def sweep(
     margin = 2 * (area * linked[0] + pitch + WIDTH)
     layout, size = (margin + sum(origin) % 2, area, pitch), (depth * area) // 2 + margin + WIDTH
     board, moved = np.zeros((2, size), np.uint32), np.zeros((2, size), np.uint8)
-    values = np.zeros((2, len(image), size), np.float32)
-    _split(labels, image, layout, board, values)
+    values = np.zeros((len(image), 2 * size), np.float32)
+    _split(labels, layout, size, board.reshape(-1))
+    for channel, tones in zip(image, values, strict=True):
+        _split(channel, layout, size, tones)
     places = np.zeros(int(names.max(initial=0)) + 2, np.uint32)
     places[names] = np.arange(1, len(names) + 1)
     table = np.concatenate([np.full((1, table.shape[1]), np.nan, np.float32), table])
@@ -251,5 +249,5 @@ def sweep(
         )
     out = np.empty([stop - start for start, stop in zip(*wanted, strict=True)], np.uint32)
     z, y, x = wanted[0]
-    _join(board, (layout[0] + z * area + y * pitch + x, area, pitch), out)
+    _join(board.reshape(-1), (layout[0] + z * area + y * pitch + x, area, pitch), size, out)
     return out

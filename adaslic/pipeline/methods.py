@@ -41,14 +41,14 @@ def refined(run: Run, scan: Scan, goal: Goal, settings: Refined) -> Outcome:
     space, tissue = scan.space, find_tissue(run, scan, settings.diffusion)
     pieces = oversegment(run, scan, tissue, goal, settings)
     budget = budget_for(pieces.sums, scan.voxels, space, tissue.air, goal, firmness(settings), tissue.grain)
-    regions = merge_roughly(pieces, budget)
+    regions = merge_roughly(run, pieces, budget)
     del pieces
     pieces = find_pieces(run, tissue.image, space, refine(run, space, tissue, regions, settings), detail=True)
     if len(pieces.sums) < (goal.n_segments or 1):  # regions of a few voxels do not survive refinement
         pieces = find_pieces(run, tissue.image, space, unchanged(regions, space), detail=True)
     del regions
     stages = {"filtered": Converted(tissue.image, intensities)} if goal.keep_stages else {}
-    return Outcome(merge_exactly(pieces, budget, goal), stages)
+    return Outcome(merge_exactly(run, pieces, budget, goal), stages)
 
 
 def slic(run: Run, scan: Scan, goal: Goal, settings: SLIC) -> Outcome:

@@ -203,7 +203,7 @@ class Refined(Settings):
 
     name: ClassVar[str] = "refined"
     compactness: float = 10.0
-    oversegment: float = 6.0
+    oversegment: float = 4.0
     passes: int = 2
     diffusion: Diffusion = Diffusion(steps=9)
 

@@ -63,7 +63,7 @@ def coarser(
     ends = np.cumsum(sums[:, 0])
     air = Air.of(means_of(sums[np.searchsorted(ends, np.linspace(1, ends[-1], _SAMPLES))]))
     budget = budget_for(sums, int(ends[-1]), scan.space, air, Goal(len(ids), 1))
-    merger, count, voxels = merger_for(sums, pairs, areas, budget), len(ids), budget.voxels
+    merger, count, voxels = merger_for(sums, pairs, areas, budget, 1), len(ids), budget.voxels
     while count > n:
         count, voxels = count // 2, voxels * 2
         merger.reprice(budget.costs._replace(weights=spatial_weights(scan.space, voxels, 1)))

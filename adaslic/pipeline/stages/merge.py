@@ -10,6 +10,7 @@ from adaslic.ops.merge import Costs, Graph, Merger
 from adaslic.ops.moments import means_of, tones, typical_variance
 from adaslic.ops.space import Space
 from adaslic.pipeline.goal import Goal
+from adaslic.pipeline.run import Run
 from adaslic.pipeline.stages.pieces import Labelling, Pieces
 from adaslic.pipeline.stages.refine import Regions
 from adaslic.pipeline.stages.relabel import warn_of_islands
@@ -18,6 +19,8 @@ _SPATIAL_WEIGHT = 0.12  # of the squared distance between centroids, in sides of
 _TYPICAL_FLOORS = 2.0
 _LEAST_FLOOR = 3.0
 _SPARE = 1.15  # some regions vanish as they are refined
+_FAR = 3  # times the count; until then, more regions may merge in a round
+_HASTY_SHARE = 0.9
 _CRUMB = 1 / 12  # of the mean size
 _LARGEST_CRUMB = 30  # voxels; more may be a lesion
 _LEAST_TISSUE = 8  # supervoxels' worth; in less, air is not told apart
@@ -51,23 +54,29 @@ def budget_for(
 
 
 def spatial_weights(space: Space, voxels: float, firm: float) -> np.ndarray:
-    return _SPATIAL_WEIGHT * (firm * np.multiply(space.spacing, space.linked) / space.side(voxels)) ** 2
+    """A thick slice blurs what lies in it, so intensity says less about a merge across it, and distance more."""
+    steps = np.multiply(space.spacing, space.linked)
+    thickness = steps / steps[steps > 0].prod() ** (1 / max(space.ndim, 1))
+    return _SPATIAL_WEIGHT * thickness * (firm * steps / space.side(voxels)) ** 2
 
 
-def merger_for(sums: np.ndarray, pairs: np.ndarray, areas: np.ndarray, budget: Budget) -> Merger:
+def merger_for(
+    sums: np.ndarray, pairs: np.ndarray, areas: np.ndarray, budget: Budget, threads: int
+) -> Merger:
     """It uses up these tables."""
-    return Merger(Graph(sums, pairs, areas, budget.air.holds(means_of(sums))), budget.costs)
+    return Merger(Graph(sums, pairs, areas, budget.air.holds(means_of(sums))), budget.costs, threads)
 
 
-def merge_roughly(pieces: Pieces, budget: Budget) -> Regions:
-    merger = merger_for(pieces.sums, pieces.pairs, pieces.areas, budget)
+def merge_roughly(run: Run, pieces: Pieces, budget: Budget) -> Regions:
+    merger = merger_for(pieces.sums, pieces.pairs, pieces.areas, budget, run.scheduler.threads)
+    merger.merge(math.ceil(_FAR * budget.count), budget.count_air, share=_HASTY_SHARE)
     merger.merge(math.ceil(_SPARE * budget.count), budget.count_air)
     names = np.append(merger.groups(), np.uint32(len(merger.live)))
     return Regions(pieces.labelling.renamed(names), merger.graph.sums[merger.live])
 
 
-def merge_exactly(pieces: Pieces, budget: Budget, goal: Goal) -> Labelling:
-    merger = merger_for(pieces.sums, pieces.pairs, pieces.areas, budget)
+def merge_exactly(run: Run, pieces: Pieces, budget: Budget, goal: Goal) -> Labelling:
+    merger = merger_for(pieces.sums, pieces.pairs, pieces.areas, budget, run.scheduler.threads)
     merger.merge(budget.count, budget.count_air, below=min(_CRUMB * budget.voxels, _LARGEST_CRUMB))
     merger.merge(1, below=goal.min_voxels)
     merger.merge(budget.count, budget.count_air)

@@ -18,14 +18,14 @@ from adaslic.pipeline.stages.seeds import grid_seeds
 from adaslic.pipeline.stages.survey import Scan
 from adaslic.pipeline.stages.tissue import Tissue
 
-_ITERATIONS = 2
+_ITERATIONS = 1
 _SWEEPS = 2
 _SMALLEST_SIDE = 3  # voxels; a finer start costs time and gains nothing
-_LEAST_TISSUE = 0.4  # a smaller share of tissue makes the start no finer, since air would pay for it too
-_CRUMB = 1 / 24  # of a seed's share of the voxels
-_M = 0.3  # SLIC's m, as a share of the compactness
+_LEAST_TISSUE = 0.5  # a smaller share of tissue makes the start no finer, since air would pay for it too
+_CRUMB = 1 / 20  # of a seed's share of the voxels
+_M = 0.15  # SLIC's m, as a share of the compactness
 _SPATIAL_WEIGHT = 1 / 8  # with a variance of m² / 3, sweeps pay 1.5 times SLIC's distance
-_REWARD = 0.25
+_REWARD = 2.0
 
 
 def oversegment(run: Run, scan: Scan, tissue: Tissue, goal: Goal, settings: Refined) -> Pieces:
