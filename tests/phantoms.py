@@ -42,3 +42,21 @@ def assert_valid(result, valid=None):
 
 def names(folder):
     return sorted(path.name for path in folder.iterdir())
+
+
+SHAPE = (56, 61, 66)
+BALL = ball(SHAPE, (27, 33, 30), 24)
+SPECK = np.zeros(SHAPE)
+SPECK[20, 30, 40] = 1
+CASES = {
+    "tissue": (blobs(SHAPE), {}),
+    "noisy": (blobs(SHAPE, noise=40), {}),
+    "noise": (np.random.default_rng(0).normal(size=SHAPE), {}),
+    "air": (blobs(SHAPE) * BALL, {}),
+    "constant": (np.zeros(SHAPE), {}),
+    "speck": (SPECK, {}),
+    "masked": (blobs(SHAPE), {"mask": BALL & (blobs(SHAPE, seed=5) > 60)}),
+    "thick": (blobs((7, 150, 160)), {"spacing": (6, 0.5, 0.5)}),
+    "thin": (blobs((3, 200, 210)), {}),
+    "slice": (blobs((300, 310)), {}),
+}

@@ -68,7 +68,7 @@ def _contacts(keys: np.ndarray, owned: Triple, weights: Any, recent: Any, pairs:
                 recent[slot * real], pairs[row] = row, pair
                 areas[row] += weights[axis]
                 count += new & real
-    return np.int64(count)  # type: ignore[return-value]
+    return int(np.int64(count))
 
 
 @formula

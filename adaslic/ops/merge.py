@@ -18,7 +18,7 @@ from adaslic.ops.scale import STEPS
 
 _SHARE = 0.3  # of the regions, that may merge in one round
 _DWARFED = 8  # a region need not wait to be chosen by one so many times its size
-_AIR_WEIGHT = 0.01
+_AIR_WEIGHT = 0.0005
 _UNDERSIZED = 0.05  # the share of its cost that a pair pays if one of it is below the least size
 _NONE, _NO_KEY = np.uint32(2**32 - 1), np.uint64(2**64 - 1)
 # The sum of a pair's ids is scrambled one to one, so a key also tells each region who the other is.
@@ -74,7 +74,7 @@ def pair_cost(graph: Graph, disorder: np.ndarray, costs: Costs, a: Any, b: Any, 
 @kernel
 def _contract(
     graph: Graph, count: int, parent: Any, changed: Any, heads: Any, prices: Any, links: Any
-) -> int:
+) -> Any:
     """Point pairs at the merged regions, and chain those of each changed one. Returns how many remain."""
     pairs, areas, kept = graph.pairs, graph.areas, np.uint32(0)
     for i in range(count):
@@ -120,7 +120,7 @@ def _price(
 
 @kernel
 def _choose(graph: Graph, count: int, prices: np.ndarray, best: np.ndarray) -> None:
-    """Each region's least key: the bits of a pair's price, which sort as it does, then of its scrambled ids."""
+    """Each region's least key: the bits of a pair's price, which sort as it does, then its scrambled ids."""
     pairs = graph.pairs
     for i in range(count):
         a, b = pairs[i, 0], pairs[i, 1]

@@ -40,7 +40,7 @@ def _moments(runs: Runs, image: np.ndarray, skip: Triple, origin: Triple, sums: 
             row, z, y = plane * height + line, origin[0] + plane, origin[1] + line
             first, last = np.uint64(runs.first[row]), np.uint64(runs.first[row + 1])
             for channel in range(channels if first < last else 0):
-                values, total, square = image[channel, plane, line], 0, 0
+                values, total, square = image[channel, plane, line], np.int64(0), np.int64(0)
                 for x in range(width):
                     value = np.int64(values[x]) - ZERO
                     total, square = total + value, square + value * value

@@ -203,9 +203,9 @@ class Refined(Settings):
 
     name: ClassVar[str] = "refined"
     compactness: float = 10.0
-    oversegment: float = 4.0
+    oversegment: float = 5.0
     passes: int = 2
-    diffusion: Diffusion = Diffusion(steps=9)
+    diffusion: Diffusion = Diffusion(steps=12)
 
     def __post_init__(self) -> None:
         check_positive("compactness", self.compactness)

@@ -16,12 +16,12 @@ from adaslic.pipeline.stages.refine import Regions
 from adaslic.pipeline.stages.relabel import warn_of_islands
 
 _SPATIAL_WEIGHT = 0.12  # of the squared distance between centroids, in sides of a supervoxel
-_TYPICAL_FLOORS = 2.0
+_TYPICAL_FLOORS = 1.5
 _LEAST_FLOOR = 3.0
-_SPARE = 1.15  # some regions vanish as they are refined
+_SPARE = 1.1  # some regions vanish as they are refined
 _FAR = 3  # times the count; until then, more regions may merge in a round
 _HASTY_SHARE = 0.9
-_CRUMB = 1 / 12  # of the mean size
+_CRUMB = 1 / 8  # of the mean size
 _LARGEST_CRUMB = 30  # voxels; more may be a lesion
 _LEAST_TISSUE = 8  # supervoxels' worth; in less, air is not told apart
 _SAMPLES = 2**16
@@ -30,11 +30,16 @@ _SAMPLES = 2**16
 class Budget(NamedTuple):
     """How many supervoxels to make, and what merges cost on the way."""
 
-    count: int
+    target: int
     count_air: bool
     voxels: float  # of the mean supervoxel in tissue
     air: Air
     costs: Costs
+
+    @property
+    def crumb(self) -> float:
+        """Regions with fewer voxels merge before any others."""
+        return min(_CRUMB * self.voxels, _LARGEST_CRUMB)
 
 
 def budget_for(
@@ -54,7 +59,7 @@ def budget_for(
 
 
 def spatial_weights(space: Space, voxels: float, firm: float) -> np.ndarray:
-    """A thick slice blurs what lies in it, so intensity says less about a merge across it, and distance more."""
+    """A thick slice blurs what lies in it, so across it intensity says less, and distance more."""
     steps = np.multiply(space.spacing, space.linked)
     thickness = steps / steps[steps > 0].prod() ** (1 / max(space.ndim, 1))
     return _SPATIAL_WEIGHT * thickness * (firm * steps / space.side(voxels)) ** 2
@@ -69,17 +74,18 @@ def merger_for(
 
 def merge_roughly(run: Run, pieces: Pieces, budget: Budget) -> Regions:
     merger = merger_for(pieces.sums, pieces.pairs, pieces.areas, budget, run.scheduler.threads)
-    merger.merge(math.ceil(_FAR * budget.count), budget.count_air, share=_HASTY_SHARE)
-    merger.merge(math.ceil(_SPARE * budget.count), budget.count_air)
+    merger.merge(math.ceil(_FAR * budget.target), budget.count_air, share=_HASTY_SHARE)
+    for below in (budget.crumb, np.inf):
+        merger.merge(math.ceil(_SPARE * budget.target), budget.count_air, below)
     names = np.append(merger.groups(), np.uint32(len(merger.live)))
     return Regions(pieces.labelling.renamed(names), merger.graph.sums[merger.live])
 
 
 def merge_exactly(run: Run, pieces: Pieces, budget: Budget, goal: Goal) -> Labelling:
     merger = merger_for(pieces.sums, pieces.pairs, pieces.areas, budget, run.scheduler.threads)
-    merger.merge(budget.count, budget.count_air, below=min(_CRUMB * budget.voxels, _LARGEST_CRUMB))
+    merger.merge(budget.target, budget.count_air, below=budget.crumb)
     merger.merge(1, below=goal.min_voxels)
-    merger.merge(budget.count, budget.count_air)
+    merger.merge(budget.target, budget.count_air)
     if goal.n_segments and len(merger.live) > goal.n_segments:
         warn_of_islands(len(merger.live), goal.n_segments)
     return pieces.labelling.renamed(np.append(merger.groups(), np.uint32(0)))

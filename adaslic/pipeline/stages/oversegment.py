@@ -13,7 +13,7 @@ from adaslic.pipeline.run import Run
 from adaslic.pipeline.settings import Refined
 from adaslic.pipeline.stages.cluster import iterate, rows_by_block, subsample, weights_for
 from adaslic.pipeline.stages.pieces import Pieces, find_pieces
-from adaslic.pipeline.stages.refine import Sweeps, cube_spread
+from adaslic.pipeline.stages.refine import Sweeps, cube_spread, firmness
 from adaslic.pipeline.stages.seeds import grid_seeds
 from adaslic.pipeline.stages.survey import Scan
 from adaslic.pipeline.stages.tissue import Tissue
@@ -21,9 +21,12 @@ from adaslic.pipeline.stages.tissue import Tissue
 _ITERATIONS = 1
 _SWEEPS = 2
 _SMALLEST_SIDE = 3  # voxels; a finer start costs time and gains nothing
+_LARGEST_SHARE, _CHEAP_SEEDS = 250, 2**17  # large supervoxels start finer, while that takes few seeds
 _LEAST_TISSUE = 0.5  # a smaller share of tissue makes the start no finer, since air would pay for it too
 _CRUMB = 1 / 20  # of a seed's share of the voxels
-_M = 0.15  # SLIC's m, as a share of the compactness
+_MANY = 2**19  # supervoxels; with more, the tables of pieces are most of the memory, so keep fewer
+_CRUMB_AMONG_MANY = 1 / 8
+_M = 1.5  # SLIC's m at the default compactness; so low, a cluster breaks into pieces that follow edges
 _SPATIAL_WEIGHT = 1 / 8  # with a variance of m² / 3, sweeps pay 1.5 times SLIC's distance
 _REWARD = 2.0
 
@@ -31,11 +34,16 @@ _REWARD = 2.0
 def oversegment(run: Run, scan: Scan, tissue: Tissue, goal: Goal, settings: Refined) -> Pieces:
     """At least as many pieces as the goal has supervoxels."""
     space = scan.space
-    mean = space.voxels(goal.side) * (max(tissue.share, _LEAST_TISSUE) if goal.n_segments else 1)
+    mean, crumb = space.voxels(goal.side), _CRUMB
+    if scan.voxels > _MANY * mean:
+        crumb = _CRUMB_AMONG_MANY
+    elif goal.n_segments:
+        mean *= max(tissue.share, _LEAST_TISSUE)
     voxels = max(mean / settings.oversegment, min(_SMALLEST_SIDE**space.ndim, mean / 2))
+    voxels = min(voxels, max(_LARGEST_SHARE, scan.voxels / _CHEAP_SEEDS))
     while voxels >= 2:
         labellers = _cluster(run, scan, tissue, space.side(voxels), settings)
-        pieces = find_pieces(run, tissue.image, space, labellers, True, math.ceil(_CRUMB * voxels))
+        pieces = find_pieces(run, tissue.image, space, labellers, True, math.ceil(crumb * voxels))
         if len(pieces.sums) >= (goal.n_segments or 1):
             return pieces
         voxels /= 4
@@ -69,7 +77,7 @@ class _Smoothed:
 
 def _cluster(run: Run, scan: Scan, tissue: Tissue, side: float, settings: Refined) -> list[_Smoothed]:
     space, image = scan.space, tissue.image
-    m = _M * settings.compactness / math.sqrt(tissue.grain)
+    m = _M * firmness(settings) / math.sqrt(tissue.grain)
     weights = weights_for(m, scan.channels)
     centres = grid_seeds(run, image, scan, side, move=False)
     centres = iterate(run, subsample(run, image, scan, side), space, centres, weights, _ITERATIONS)

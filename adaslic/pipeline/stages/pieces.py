@@ -64,7 +64,7 @@ class Pieces(NamedTuple):
     labels: np.ndarray  # that the labeller gave
     sums: np.ndarray  # voxels, then each channel's total; in detail, their moments
     pairs: np.ndarray  # that share a face; a pair on a block's face may be listed again
-    areas: np.ndarray  # in detail, of each pair's faces
+    areas: np.ndarray  # in detail, of each pair's faces; a pair with none does not count
 
     @property
     def sizes(self) -> np.ndarray:
@@ -104,8 +104,8 @@ def find_pieces(
         rows = slice(at, at := at + len(part.pairs))
         pairs[rows], areas[rows] = ids.take(part.pairs), part.areas
         if detail:
-            lost = (pairs[rows, 0] == count) | (pairs[rows, 1] == count)
-            pairs[rows][lost] = areas[rows][lost] = 0
+            areas[rows] *= np.maximum(pairs[rows, 0], pairs[rows, 1]) < count
+            np.minimum(pairs[rows], max(count - 1, 0), out=pairs[rows])
         tables[number] = np.insert(ids + 1, 0, 0)
     return Pieces(Labelling(field, grid, tables, count), labels[:count], sums[:count], pairs, areas)
 

@@ -20,8 +20,8 @@ from adaslic.pipeline.stages.pieces import Labeller, Labelling
 from adaslic.pipeline.stages.tissue import Tissue
 
 _SWEEPS = 2
-_SPATIAL_WEIGHT = 0.5
-_REWARD = 0.3  # for each neighbour with the same label
+_SPATIAL_WEIGHT = 0.4
+_REWARD = 0.5  # for each neighbour with the same label
 _CUBE_SHARE = 0.03  # of a model's covariance
 _OWN_SHARE = 0.8  # of a model's variance
 _TYPICAL_SHARE = 0.12
