@@ -79,9 +79,9 @@ def avoid_edges(
         lowest = _steepness(image, at_z, at_y, at_x, spacing, linked)
         if lowest == 0:
             continue
-        for z in range(at_z - reach[0], at_z + reach[0] + 1):
-            for y in range(at_y - reach[1], at_y + reach[1] + 1):
-                for x in range(at_x - reach[2], at_x + reach[2] + 1):
+        for z in range(max(at_z - reach[0], 0), min(at_z + reach[0] + 1, image.shape[1])):
+            for y in range(max(at_y - reach[1], 0), min(at_y + reach[1] + 1, image.shape[2])):
+                for x in range(max(at_x - reach[2], 0), min(at_x + reach[2] + 1, image.shape[3])):
                     steepness = _steepness(image, z, y, x, spacing, linked)
                     if steepness < lowest and image[0, z, y, x]:
                         lowest, positions[k, 0], positions[k, 1], positions[k, 2] = steepness, z, y, x

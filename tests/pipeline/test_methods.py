@@ -107,3 +107,12 @@ def test_a_store_records_its_settings_and_versions(tmp_path):
     record = open_store(tmp_path / "a.zarr").attributes
     assert (record["format_version"], record["version"]) == (1, adaslic.__version__)
     assert {"method": "adaslic", "r_min": 5, "seed": 3}.items() <= record["settings"].items()
+
+
+def test_a_seed_that_a_mask_puts_on_the_border_stays_in_the_image():
+    mask = np.ones((30, 31), bool)
+    mask[1:-1, 1:-1] = False
+    image = np.random.default_rng(0).random(mask.shape)
+    seeds = adaslic.segment(image, size=5, method="slic", mask=mask, keep_stages=True).stages["seeds"]
+    assert (seeds >= 0).all()
+    assert mask[*seeds[:, :2].astype(int).T].all()
