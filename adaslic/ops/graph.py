@@ -3,19 +3,32 @@
 import numpy as np
 
 from adaslic.ops.jit import kernel
-from adaslic.ops.pieces import number_sets, unite
+from adaslic.ops.pieces import distinct_pairs, number_sets, unite
+
+NOBODY = np.uint32(2**32 - 1)
 
 
 @kernel
-def components(count: int, pairs: np.ndarray) -> np.ndarray:
-    """Each node's connected component, numbered from 0 in order of lowest node."""
+def _components(count: int, pairs: np.ndarray, kinds: np.ndarray) -> np.ndarray:
     parent = np.empty(count, np.uint32)
     for node in range(count):
         parent[node] = node
     for i in range(len(pairs)):
-        unite(parent, pairs[i, 0], pairs[i, 1])
+        if not kinds.size or kinds[pairs[i, 0]] == kinds[pairs[i, 1]]:
+            unite(parent, pairs[i, 0], pairs[i, 1])
     number_sets(parent, 0)
     return parent
+
+
+def components(count: int, pairs: np.ndarray, kinds: np.ndarray | None = None) -> np.ndarray:
+    """Each node's component, numbered from 0 in order of lowest node. Different `kinds` do not connect."""
+    return _components(count, pairs, np.empty(0, np.int64) if kinds is None else kinds)
+
+
+def contract(pairs: np.ndarray, groups: np.ndarray) -> np.ndarray:
+    """The pairs of different groups that these pairs of nodes connect, each once."""
+    a, b = groups.take(pairs).T
+    return distinct_pairs((np.minimum(a, b).astype(np.int64) << 32 | np.maximum(a, b))[a != b])
 
 
 def first_of_each(groups: np.ndarray) -> np.ndarray:
@@ -32,38 +45,48 @@ def number_by_first(groups: np.ndarray) -> np.ndarray:
 
 
 @kernel
-def absorb_strays(kept: np.ndarray, pairs: np.ndarray, means: np.ndarray) -> np.ndarray:
-    """Each piece's host: itself if kept, else the kept piece that it joins.
+def spread(
+    hosts: np.ndarray, rounds: np.ndarray, pairs: np.ndarray, means: np.ndarray, values: np.ndarray
+) -> None:
+    """Give a host to each node that has NOBODY and can reach one, and note the round in which it got it.
 
-    In each round, every stray that touches a supervoxel joins the one whose kept piece has the nearest
-    mean, or on a tie the lower id. Every island must hold a kept piece. `pairs` is used as work space.
+    In each round, a node looks at its neighbours that had a host before that round. It takes the host whose
+    row of `values` is nearest to its own row of `means`, or on a tie the lower. A host that has no row
+    beats all others. `pairs` is used as work space.
     """
-    nobody = np.uint32(kept.size)
-    host = np.empty(kept.size, np.uint32)
-    for piece in range(kept.size):
-        host[piece] = piece if kept[piece] else nobody
-    offer, gap = host.copy(), np.full(kept.size, np.inf, np.float32)
-    offered = np.empty(kept.size, np.uint32)
-    live, joining = len(pairs), 1
-    while joining:
+    offer, gap = np.empty(hosts.size, np.uint32), np.empty(hosts.size, np.float32)
+    offered, last = np.empty(hosts.size, np.uint32), 0
+    for node in range(hosts.size):
+        offer[node], gap[node], last = NOBODY, np.inf, max(last, rounds[node])
+    live, now = len(pairs), 0
+    while now <= last:
+        now += 1
         waiting, joining = 0, 0
         for i in range(live):
             a, b = pairs[i, 0], pairs[i, 1]
-            if host[a] == nobody and host[b] == nobody:
+            stray, other = (a, b) if hosts[a] == NOBODY else (b, a)
+            if hosts[stray] != NOBODY:
+                continue
+            host = hosts[other]
+            if host == NOBODY or rounds[other] >= now:
                 pairs[waiting, 0], pairs[waiting, 1] = a, b
                 waiting += 1
-            elif host[a] == nobody or host[b] == nobody:
-                stray, candidate = (a, host[b]) if host[a] == nobody else (b, host[a])
-                difference = np.float32(0)
-                for channel in range(means.shape[1]):
-                    step = means[stray, channel] - means[candidate, channel]
-                    difference += step * step
-                if offer[stray] == nobody:
-                    offered[joining] = stray
-                    joining += 1
-                if difference < gap[stray] or (difference == gap[stray] and candidate < offer[stray]):
-                    offer[stray], gap[stray] = candidate, difference
+                continue
+            difference = np.float32(0 if host < len(values) else -1)
+            for channel in range(means.shape[1] if host < len(values) else 0):
+                step = means[stray, channel] - values[host, channel]
+                difference += step * step
+            offered[joining] = stray
+            joining += offer[stray] == NOBODY
+            if difference < gap[stray] or (difference == gap[stray] and host < offer[stray]):
+                offer[stray], gap[stray] = host, difference
         for i in range(joining):
-            host[offered[i]] = offer[offered[i]]
+            hosts[offered[i]], rounds[offered[i]], last = offer[offered[i]], now, max(last, now)
         live = waiting
-    return host
+
+
+def absorb_strays(kept: np.ndarray, pairs: np.ndarray, means: np.ndarray) -> np.ndarray:
+    """Each piece's host: itself if kept, else the most similar kept piece that reaches it first."""
+    hosts = np.where(kept, np.arange(kept.size, dtype=np.uint32), NOBODY)
+    spread(hosts, np.zeros(kept.size, np.int32), pairs, means, means)
+    return hosts

@@ -237,9 +237,13 @@ def contacts(pieces: np.ndarray, count: int, linked: Triple) -> np.ndarray:
     out = np.empty(16 * count + 1, np.int64)
     while (n := _contacts(pieces, linked, out)) >= out.size:
         out = np.empty(n + 1, np.int64)
-    pairs = out[:n]
+    return distinct_pairs(out[:n])
+
+
+def distinct_pairs(pairs: np.ndarray) -> np.ndarray:
+    """The (n, 2) table of pairs that are packed into int64, which it sorts in place, without repeats."""
     pairs.sort()
-    distinct = np.ones(n, bool)
+    distinct = np.ones(pairs.size, bool)
     np.not_equal(pairs[1:], pairs[:-1], out=distinct[1:])
     return pairs[distinct].view(np.uint32).reshape(-1, 2)
 

@@ -17,13 +17,13 @@ from adaslic.pipeline.goal import Goal
 from adaslic.pipeline.outcome import Outcome
 from adaslic.pipeline.run import Run
 from adaslic.pipeline.settings import DBSCAN, SLIC, AdaSLIC, Clustering, LTriDP, Refined, Settings
-from adaslic.pipeline.stages.cluster import Samples, iterate, nearest, subsample, weights_for
+from adaslic.pipeline.stages.cluster import Clusters, Samples, iterate, nearest, subsample, weights_for
 from adaslic.pipeline.stages.dbscan import grow_and_merge
 from adaslic.pipeline.stages.distance import distance_for, distance_to
 from adaslic.pipeline.stages.edges import diffuse_and_thin, hysteresis
 from adaslic.pipeline.stages.merge import budget_for, merge_exactly, merge_roughly
 from adaslic.pipeline.stages.oversegment import oversegment
-from adaslic.pipeline.stages.pieces import Labeller, find_pieces
+from adaslic.pipeline.stages.pieces import find_pieces
 from adaslic.pipeline.stages.refine import firmness, refine, unchanged
 from adaslic.pipeline.stages.relabel import relabel
 from adaslic.pipeline.stages.sample import find_disks
@@ -57,8 +57,8 @@ def slic(run: Run, scan: Scan, goal: Goal, settings: SLIC) -> Outcome:
         centres = grid_seeds(run, image, scan, goal.side)
     else:
         centres = given_seeds(run, image, scan, settings.seeds, goal.side)
-    labellers = cluster(run, image, scan, centres, goal.side, settings)
-    labelling = relabel(run, image, scan, labellers, goal, goal.side, _SLIC_SLACK)
+    clusters = cluster(run, image, scan, centres, goal.side, settings)
+    labelling = relabel(run, image, scan, clusters, goal, goal.side, _SLIC_SLACK)
     return Outcome(labelling, seeds=centres[:, :4] if goal.keep_stages else None)
 
 
@@ -83,8 +83,8 @@ def adaslic(run: Run, scan: Scan, goal: Goal, settings: AdaSLIC) -> Outcome:
 
     r_min = disks.rule.r_min
     centres = seeds_at(run, smooth, scan, disks.positions, np.maximum(np.floor(disks.radii), r_min))
-    labellers = cluster(run, smooth, scan, centres, disks.side, settings)
-    labelling = relabel(run, smooth, scan, labellers, goal, r_min, _ADASLIC_SLACK)
+    clusters = cluster(run, smooth, scan, centres, disks.side, settings)
+    labelling = relabel(run, smooth, scan, clusters, goal, r_min, _ADASLIC_SLACK)
     seeds = np.column_stack([disks.positions, disks.radii]) if goal.keep_stages else None
     return Outcome(labelling, stages, seeds, found={"r_min": r_min * scan.space.unit})
 
@@ -94,13 +94,13 @@ def ltridp(run: Run, scan: Scan, goal: Goal, settings: LTriDP) -> Outcome:
     alpha = deviation if settings.alpha == "auto" else settings.alpha or math.inf
     centres = grid_seeds(run, image, scan, goal.side)
     if texture is None:
-        labellers = cluster(run, image, scan, centres, goal.side, settings, alpha)
+        clusters = cluster(run, image, scan, centres, goal.side, settings, alpha)
     else:
         both, codes = Textured(image, texture), seeds_at(run, texture, scan, centres[:, :3].astype(int), 0)
         centres, weight = np.column_stack([centres, codes[:, -1]]), weights_for(settings.texture_scale, 1)
-        labellers = cluster(run, both, scan, centres, goal.side, settings, alpha, weight)
-        labellers = [partial(both.label, labeller) for labeller in labellers]
-    labelling = relabel(run, image, scan, labellers, goal, goal.side, _SLIC_SLACK)
+        clusters = cluster(run, both, scan, centres, goal.side, settings, alpha, weight)
+        clusters = clusters._replace(labellers=[partial(both.label, one) for one in clusters.labellers])
+    labelling = relabel(run, image, scan, clusters, goal, goal.side, _SLIC_SLACK)
     found = {"alpha": alpha} if settings.alpha == "auto" else {}
     if not goal.keep_stages:
         return Outcome(labelling, found=found)
@@ -123,12 +123,12 @@ def cluster(
     settings: Clustering,
     alpha: float = math.inf,
     further_weights: Any = (),
-) -> list[Labeller]:
+) -> Clusters:
     """`further_weights` are for channels that `image` has after the scan's own."""
     weights = np.array([*weights_for(settings.compactness, scan.channels), *further_weights], np.float32)
     samples = subsample(run, image, scan, side, len(weights)) if settings.subsample else Samples(image, EVERY)
     centres = iterate(run, samples, scan.space, centres, weights, settings.iterations, alpha)
-    return [*nearest(run, scan.space, centres, weights)]
+    return nearest(run, scan.space, centres, weights)
 
 
 METHODS: dict[type[Settings], Callable[[Run, Scan, Goal, Any], Outcome]] = {

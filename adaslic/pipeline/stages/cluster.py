@@ -1,6 +1,7 @@
 """Local k-means on overlapping tiles, which advance in lock-step."""
 
 import math
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import NamedTuple
@@ -114,7 +115,15 @@ class Nearest:
         return kernels.assign(image, box.start, self.spacing, self.centres, self.rows + 1, self.weights)
 
 
-def nearest(run: Run, space: Space, centres: np.ndarray, weights: np.ndarray) -> list[Nearest]:
-    """The final, full-resolution assignment of each block. It runs inside the stage that needs it."""
+class Clusters(NamedTuple):
+    """The final, full-resolution assignment. It runs inside the stage that needs it."""
+
+    labellers: Sequence[Callable[[Box, np.ndarray], np.ndarray]]  # one for each block
+    members: Sequence[np.ndarray]  # each block's rows of `centres`
+    centres: np.ndarray
+
+
+def nearest(run: Run, space: Space, centres: np.ndarray, weights: np.ndarray) -> Clusters:
     members = _members(centres, space, EVERY, run.grid(space.shape), space.linked)
-    return [Nearest(space.spacing, weights, rows, centres.take(rows, axis=0)) for rows in members]
+    labellers = [Nearest(space.spacing, weights, rows, centres.take(rows, axis=0)) for rows in members]
+    return Clusters(labellers, members, centres)

@@ -12,6 +12,7 @@ from adaslic.ops.cluster import add_rows
 from adaslic.ops.faces import contact_areas
 from adaslic.ops.moments import moments
 from adaslic.ops.space import Space, Triple
+from adaslic.ops.specks import Graph, Specks
 from adaslic.pipeline.blocks import Box, Grid
 from adaslic.pipeline.fields import Field, Readable
 from adaslic.pipeline.run import Run
@@ -87,10 +88,15 @@ def find_pieces(
     labellers: Sequence[Labeller],
     detail: bool = False,
     least: int = 1,
+    specks: Sequence[Specks] | None = None,
 ) -> Pieces:
-    """In `detail`, pieces of fewer than `least` voxels are left out, and share the label after the last."""
+    """In `detail`, pieces of fewer than `least` voxels are left out, and share the label after the last.
+
+    Otherwise each block settles what it can of its `specks`.
+    """
     grid, field = run.grid(space.shape), run.field("pieces", space.shape, np.uint32)
-    parts = run.map("pieces", partial(_find, image, space, detail, least, field), labellers, grid.boxes)
+    task = partial(_find, image, space, detail, least, field)
+    parts = run.map("pieces", task, labellers, specks or [None] * len(labellers), grid.boxes)
     groups = stitch([part.seams for part in parts], [len(part.labels) for part in parts])
     rank, count = _rank(parts, groups, least * detail)
 
@@ -125,7 +131,14 @@ def _rank(parts: Sequence[_Found], groups: Sequence[np.ndarray], least: int) -> 
 
 
 def _find(
-    image: Readable, space: Space, detail: bool, least: int, out: Field, labeller: Labeller, box: Box
+    image: Readable,
+    space: Space,
+    detail: bool,
+    least: int,
+    out: Field,
+    labeller: Labeller,
+    specks: Specks | None,
+    box: Box,
 ) -> _Found:
     outer = overlap(box, space.linked)
     block = image.read(outer)
@@ -136,8 +149,14 @@ def _find(
     kernels.paint_runs(runs, np.arange(len(labels), dtype=np.uint32), pieces)
     seams = seams_of(pieces, outer, box, space.shape, space.linked)
     if not detail:
-        out.write(box, pieces[box.within(outer)])
         pairs, areas = kernels.contacts(pieces, len(labels), space.linked), np.empty(0, np.uint32)
+        if specks is not None:
+            graph = Graph(labels, np.column_stack([sums, np.zeros(len(sums), int)]), pairs)
+            (labels, sums, pairs), names = specks.settle(graph, np.append(seams.pieces, 0))
+            np.minimum.at(earliest := np.full(len(labels), first[0]), names, first)
+            first, seams = earliest, Seams(seams.voxels, names[seams.pieces])
+            kernels.paint_runs(runs, names, pieces)
+        out.write(box, pieces[box.within(outer)])
     else:
         # Crumbs outnumber the other pieces. Those wholly inside the block become one last piece of no size.
         kept = sums[:, 0] >= least
