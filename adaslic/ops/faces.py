@@ -30,12 +30,11 @@ def shared_faces(
 
 
 def contact_areas(keys: np.ndarray, owned: Triple, space: Space) -> tuple[np.ndarray, np.ndarray]:
-    """The (n, 2) pairs that touch along linked axes, and how widely, in whole numbers.
+    """The (n, 2) pairs that touch along linked axes, and their areas in sixteenths of the largest face.
 
-    A face counts for its area over its voxels' distance, as in diffusion: 16 across the finest axis.
     As in `shared_faces`, only `owned` voxels count. A pair may be listed again, with part of its area.
     """
-    weights = (np.ceil(16 / np.square(space.spacing)) * space.linked).astype(np.uint32)
+    weights = (np.ceil(16 / np.array(space.spacing)) * space.linked).astype(np.uint32)
     recent = np.zeros(1 << min(4 * keys[0].size, 2**18).bit_length(), np.uint32)
     pairs, areas = np.zeros(keys.size // 2 + 1, np.uint64), np.zeros(keys.size // 2 + 1, np.uint32)
     while (count := _contacts(keys, owned, weights, recent, pairs, areas)) < 0:

@@ -17,6 +17,7 @@ from adaslic.ops.pieces import number_sets, root_of
 from adaslic.ops.scale import STEPS
 
 _SHARE = 0.3  # of the regions, that may merge in one round
+_AIR_SHARE = 0.8  # or this much of the air, which is cheapest
 _DWARFED = 8  # a region need not wait to be chosen by one so many times its size
 _AIR_WEIGHT = 0.0005
 _UNDERSIZED = 0.05  # the share of its cost that a pair pays if one of it is below the least size
@@ -178,32 +179,33 @@ class Merger:
     def merge(
         self, target: int, count_air: bool = True, below: float = np.inf, share: float = _SHARE
     ) -> None:
-        """Until `target` regions are left, or no region smaller than `below` has a neighbour."""
+        """Until `target` regions are left. With `below`, only smaller ones move, and all of them at once."""
         surplus = len(self.live) - target - (0 if count_air else int(self.graph.air[self.live].sum()))
-        while (
-            surplus > 0
-            and (small := self.live if below == np.inf else self.live[self.sizes[self.live] < below]).size
-        ):
-            self._find_cheapest()
-            keys = self.best.take(small)
-            limit = _NO_KEY - 1
-            if below == np.inf and (found := keys[keys < _NO_KEY]).size:
-                limit = np.partition(found, rank := int(share * len(found)))[rank]
-            chosen = np.flatnonzero(keys <= limit)
-            movers, keys = small.take(chosen), keys.take(chosen)
-            partners = keys.astype(np.uint32) * _UNSCRAMBLE - movers
-            if below == np.inf:
-                mutual = (self.best.take(partners) == keys) & (movers < partners)
-                chosen = np.flatnonzero(mutual | (self.sizes[partners] >= _DWARFED * self.sizes[movers]))
-                movers, partners, keys = movers.take(chosen), partners.take(chosen), keys.take(chosen)
-            if not movers.size:
+        while surplus > 0:
+            movers = self.live if below == np.inf else self.live[self.sizes[self.live] < below]
+            if not movers.size or not len(moves := self._moves(movers, share if below == np.inf else None)):
                 break
-            done = np.stack([movers, partners], axis=1).take(np.argsort(keys, kind="stable"), axis=0)
-            merges, surplus = _unite(
-                self.graph, done, self.parent, self.changed, float(below), surplus, count_air
-            )
-            self.history.append(done[:merges])
+            state = self.parent, self.changed
+            merges, surplus = _unite(self.graph, moves, *state, float(below), surplus, count_air)
+            self.history.append(moves[:merges])
             self.live = self.live.compress(self.parent.take(self.live) == self.live)
+
+    def _moves(self, movers: np.ndarray, share: float | None) -> np.ndarray:
+        """This round's (mover, partner) rows, cheapest first."""
+        self._find_cheapest()
+        keys, limit = self.best.take(movers), _NO_KEY - 1
+        if share is not None and (found := keys[keys < _NO_KEY]).size:
+            share = max(share, _AIR_SHARE * np.count_nonzero(self.graph.air.take(movers)) / len(movers))
+            limit = np.partition(found, rank := int(share * len(found)))[rank]
+        chosen = np.flatnonzero(keys <= limit)
+        movers, keys = movers.take(chosen), keys.take(chosen)
+        partners = keys.astype(np.uint32) * _UNSCRAMBLE - movers
+        moves = np.stack([movers, partners], axis=1)
+        if share is not None:
+            mutual = (self.best.take(partners) == keys) & (movers < partners)
+            chosen = np.flatnonzero(mutual | (self.sizes[partners] >= _DWARFED * self.sizes[movers]))
+            moves, keys = moves.take(chosen, axis=0), keys.take(chosen)
+        return moves.take(np.argsort(keys, kind="stable"), axis=0)
 
     def reprice(self, costs: Costs) -> None:
         self.costs, self.changed[self.live] = costs, True
@@ -218,14 +220,11 @@ class Merger:
         )
         self.seen[self.live, 0] = _NONE
         _gather(graph, self.costs, nodes, self.disorder, self.heads, self.seen, self.links)
-        cuts = (
-            np.linspace(0, self.count, min(self.threads, self.count // _PAIRS_A_THREAD) + 1)
-            .astype(int)
-            .tolist()
-        )
+        threads = min(self.threads, self.count // _PAIRS_A_THREAD)
         price = partial(_price, graph, self.costs, self.changed, self.disorder, self.prices)
-        if len(cuts) > 2:
-            with ThreadPoolExecutor(len(cuts) - 1) as pool:
+        if threads > 1:
+            cuts = [self.count * part // threads for part in range(threads + 1)]
+            with ThreadPoolExecutor(threads) as pool:
                 list(pool.map(price, cuts, cuts[1:]))
         else:
             price(0, self.count)

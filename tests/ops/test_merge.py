@@ -28,7 +28,7 @@ def graph_of(labels, image):
     return Graph(sums[np.argsort(names)], pairs - 1, areas, np.zeros(len(names), bool))
 
 
-def slow_areas(labels, weights=(4, 16, 16)):
+def slow_areas(labels, weights=(8, 16, 16)):
     areas = Counter()
     for axis, weight in enumerate(weights):
         planes = np.moveaxis(labels, axis, 0)
@@ -51,7 +51,7 @@ def slow_cost(labels, image, a, b, area):
     )
 
 
-@pytest.mark.parametrize(("slice_axis", "weights"), [(None, (4, 16, 16)), (1, (4, 0, 16))])
+@pytest.mark.parametrize(("slice_axis", "weights"), [(None, (8, 16, 16)), (1, (8, 0, 16))])
 def test_contact_areas_add_up(slice_axis, weights):
     labels = np.random.default_rng(0).integers(0, 900, (5, 7, 40)).astype(np.uint32)
     found = Counter()

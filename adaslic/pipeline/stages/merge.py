@@ -16,10 +16,11 @@ from adaslic.pipeline.stages.refine import Regions
 from adaslic.pipeline.stages.relabel import warn_of_islands
 
 _SPATIAL_WEIGHT = 0.12  # of the squared distance between centroids, in sides of a supervoxel
+_THICK_POWER = 0.75
 _TYPICAL_FLOORS = 1.5
 _LEAST_FLOOR = 3.0
 _SPARE = 1.1  # some regions vanish as they are refined
-_FAR = 3  # times the count; until then, more regions may merge in a round
+_FAR = 3  # times the count; until tissue is down to this, more regions may merge in a round
 _HASTY_SHARE = 0.9
 _CRUMB = 1 / 8  # of the mean size
 _LARGEST_CRUMB = 30  # voxels; more may be a lesion
@@ -62,7 +63,7 @@ def spatial_weights(space: Space, voxels: float, firm: float) -> np.ndarray:
     """A thick slice blurs what lies in it, so across it intensity says less, and distance more."""
     steps = np.multiply(space.spacing, space.linked)
     thickness = steps / steps[steps > 0].prod() ** (1 / max(space.ndim, 1))
-    return _SPATIAL_WEIGHT * thickness * (firm * steps / space.side(voxels)) ** 2
+    return _SPATIAL_WEIGHT * thickness**_THICK_POWER * (firm * steps / space.side(voxels)) ** 2
 
 
 def merger_for(
@@ -74,7 +75,7 @@ def merger_for(
 
 def merge_roughly(run: Run, pieces: Pieces, budget: Budget) -> Regions:
     merger = merger_for(pieces.sums, pieces.pairs, pieces.areas, budget, run.scheduler.threads)
-    merger.merge(math.ceil(_FAR * budget.target), budget.count_air, share=_HASTY_SHARE)
+    merger.merge(math.ceil(_FAR * budget.target), count_air=False, share=_HASTY_SHARE)
     for below in (budget.crumb, np.inf):
         merger.merge(math.ceil(_SPARE * budget.target), budget.count_air, below)
     names = np.append(merger.groups(), np.uint32(len(merger.live)))

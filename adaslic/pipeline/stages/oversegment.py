@@ -43,11 +43,15 @@ def oversegment(run: Run, scan: Scan, tissue: Tissue, goal: Goal, settings: Refi
     voxels = min(voxels, max(_LARGEST_SHARE, scan.voxels / _CHEAP_SEEDS))
     while voxels >= 2:
         labellers = _cluster(run, scan, tissue, space.side(voxels), settings)
-        pieces = find_pieces(run, tissue.image, space, labellers, True, math.ceil(crumb * voxels))
+        pieces = find_pieces(
+            run, tissue.image, space, labellers, detail=True, least=math.ceil(crumb * voxels)
+        )
         if len(pieces.sums) >= (goal.n_segments or 1):
             return pieces
         voxels /= 4
-    return find_pieces(run, tissue.image, space, [_chessboard] * len(run.grid(space.shape).boxes), True)
+    return find_pieces(
+        run, tissue.image, space, [_chessboard] * len(run.grid(space.shape).boxes), detail=True
+    )
 
 
 def _chessboard(box: Box, image: np.ndarray) -> np.ndarray:
