@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import json
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
@@ -12,26 +14,32 @@ from zarr.codecs import BloscCodec, ZstdCodec
 
 import adaslic
 from adaslic.errors import InputError
+from adaslic.storage import files
 from adaslic.storage.boxes import ZarrView
+from adaslic.storage.documents import put_document
 from adaslic.storage.location import Location
 
 FORMAT_VERSION = 1
 
 
-def open_node(location: Location, read_only: bool = True) -> Any:
+def open_node(location: Location) -> Any:
     """The Zarr array or group here, or None."""
     if not any((location / name).exists() for name in ("zarr.json", ".zgroup", ".zarray")):
         return None
-    store, mode = location.store(read_only), "r" if read_only else "r+"
+    store = location.store(read_only=True)
     try:
-        return zarr.open_array(store, mode=mode)
+        return zarr.open_array(store, mode="r")
     except (zarr.errors.NodeTypeValidationError, FileNotFoundError):
-        return zarr.open_group(store, mode=mode, use_consolidated=False)  # type: ignore[arg-type]
+        return zarr.open_group(store, mode="r", use_consolidated=False)
 
 
 def attributes(location: Location) -> dict[str, Any]:
-    node = open_node(location)
-    return {} if node is None else node.attrs.asdict()
+    """Read from their file. Opening the node would cost up to a dozen requests on S3."""
+    with suppress(FileNotFoundError, NotADirectoryError):
+        return json.loads(files.read(location / "zarr.json")).get("attributes") or {}
+    with suppress(FileNotFoundError, NotADirectoryError):
+        return json.loads(files.read(location / ".zattrs"))
+    return {}
 
 
 def ome(attrs: Mapping[str, Any]) -> dict[str, Any]:
@@ -45,11 +53,12 @@ def wrapped(keys: Mapping[str, Any], zarr_format: int) -> dict[str, Any]:
 
 def put_attributes(location: Location, attrs: Mapping[str, Any], zarr_format: Any = 3) -> None:
     """Make a group, or replace its attributes, in one atomic write of its metadata."""
-    group = open_node(location, read_only=False)
-    if group is None:
-        zarr.create_group(location.store(), zarr_format=zarr_format, attributes=dict(attrs))
-    else:
-        group.attrs.put(dict(attrs))
+    documents = {
+        2: {".zattrs": attrs, ".zgroup": {"zarr_format": 2}},
+        3: {"zarr.json": {"attributes": attrs, "zarr_format": 3, "node_type": "group"}},
+    }
+    for name, document in documents[zarr_format].items():
+        put_document(location / name, json.dumps(document, indent=2).encode())
 
 
 def label_names(root: Location) -> list[str]:

@@ -50,7 +50,7 @@ def _grown(box: Sequence[int], shape: Sequence[int], voxels: int) -> tuple[int, 
 
 
 def fill(volume: Volume, levels: Sequence[ZarrView], compute: Compute) -> None:
-    """Write a volume and its coarser levels."""
+    """Write a volume and its coarser levels. For one in memory, `compute` must run in this process."""
     source = _reader(volume)
     if source is not None and len(levels) > 1:  # level 1 is made from the blocks on their way to level 0
         _shrink(source, levels[1], volume.labels, compute, copy=levels[0])
@@ -95,8 +95,6 @@ def _blocks(view: ZarrView, voxels: int = _BLOCK_VOXELS) -> list[Box]:
 def _each(task: Callable[[Box], Any], boxes: list[Box], source: Any, compute: Compute, name: str) -> Any:
     if len(boxes) == 1 and isinstance(source, np.ndarray):
         return [task(boxes[0])]
-    if isinstance(source, np.ndarray):
-        compute = on_threads  # voxels in this process are not sent to a cluster
     return compute(*_tasks(name, task, boxes))
 
 

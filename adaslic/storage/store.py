@@ -43,7 +43,8 @@ class ResultStore:
     --------
     >>> store = ResultStore("memory://doc.zarr", Volume(np.zeros((4, 6))))
     >>> store.create_labels(chunks=(4, 6))[:, :3] = 1
-    >>> store.publish({"n_segments": 1}).attributes["n_segments"]
+    >>> store.publish({"n_segments": 1})
+    >>> open_store("memory://doc.zarr").attributes["n_segments"]
     1
     """
 
@@ -191,8 +192,9 @@ class ResultStore:
         attributes: Mapping[str, Any],
         compute: pyramid.Compute = pyramid.on_threads,
         image: Volume | None = None,
-    ) -> Stored:
-        """Write the image and the pyramids, make the result visible, and open it.
+        labels: Any = None,
+    ) -> None:
+        """Write the image and the pyramids, and make the result visible.
 
         Parameters
         ----------
@@ -202,6 +204,8 @@ class ResultStore:
             Runs Dask collections and returns their results, as `dask.compute` does.
         image : Volume, optional
             A copy of the source that is quicker to read, such as one in scratch.
+        labels : array, optional
+            Likewise, a copy of the labels that were written.
         """
         assert self._labels is not None, "create_labels comes first"
         attributes = json.loads(json.dumps(attributes, default=lambda value: value.tolist()))
@@ -210,7 +214,7 @@ class ResultStore:
         image_prefix = imagestore.free_prefix(self._root_attrs)
         if new_image:
             imagestore.write_levels(image, self.root, image_prefix, compute)
-        levels = [self._labels]
+        levels = [self._labels if labels is None else labels]
         for i in range(1, len(self._layout.shapes)):
             where, chunks = self.group / f"{self._prefix}{i}", pyramid.chunks_for(self.source.shape)
             levels.append(self._layout.create_level(where, i, np.uint32, chunks, True))
@@ -236,7 +240,6 @@ class ResultStore:
             imagestore.settle(self.root, len(levels), point_at_image)
         (self.group / _FOLDERS[self._folder == _FOLDERS[0]]).remove()
         self._consolidate()
-        return open_store(self.root.url, self.name, self.root.options)
 
     def _holds(self, image: Volume, compute: pyramid.Compute) -> bool:
         if self._may_hold_source() and (

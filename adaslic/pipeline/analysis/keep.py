@@ -5,6 +5,8 @@ from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
+
 from adaslic.errors import InputError
 from adaslic.pipeline.analysis.passes import passing
 from adaslic.pipeline.blocks import Box
@@ -63,7 +65,8 @@ def _write(result: "Result", store: ResultStore, compute: Compute | None) -> Non
         for key, table in result.tables.items():
             store.put_table(key, table)
         attributes = {"n_segments": result.n_segments, "settings": dict(result.settings)}
-        store.publish({**attributes, "bare": result.image is None}, run.scheduler.compute)
+        held = labels.data if isinstance(labels.data, np.ndarray) else None
+        store.publish({**attributes, "bare": result.image is None}, run.scheduler.compute, labels=held)
 
 
 def _copy(source: Field, out: Field, box: Box) -> None:
