@@ -223,6 +223,13 @@ def compute_input(array: Any, compute: Compute) -> Any:
         return threads.compute(array)[0]
 
 
+def holder_of(array: Any) -> Any:
+    """The client whose workers hold a persisted Dask array's chunks, or None."""
+    distributed = sys.modules.get("distributed")
+    futures = distributed.futures_of(array) if distributed else []
+    return futures[0].client if futures else None
+
+
 def _configured_address() -> str | None:
     dask: Any = sys.modules.get("dask")
     return os.environ.get("DASK_SCHEDULER_ADDRESS") or (dask and dask.config.get("scheduler-address", None))

@@ -127,12 +127,13 @@ class Job:
     def in_memory(self, run: Run, admit: Admit = lambda space, voxels: None) -> Result:
         image = self.image
         voxels, scan, outcome = self._segment(run, admit)
-        if image.planes is not None:  # a file that was left on disk until it was known to fit
+        lazy = image.planes is None and not isinstance(image.data, np.ndarray)
+        if image.stored is None:  # a file or a Dask array, which features and `save` need not read again
             image = replace(image, data=voxels, planes=None)
         labels = np.zeros(image.shape, np.uint32)
         write_labels(run, outcome.labelling, scan.crop, field_of(labels, image.shape))
         stages = write_stages(run, outcome, scan.crop, image, lambda name, *array: np.zeros(*array))
-        if not isinstance(image.data, np.ndarray):
+        if lazy:
             import dask.array as da
 
             labels = da.from_array(labels, name=False)

@@ -20,6 +20,7 @@ from adaslic.pipeline.blocks import EVERY, NONE, Blocking, Box, Grid, dividing, 
 from adaslic.pipeline.compute import Compute, Scheduler, compute_input, scheduler_for
 from adaslic.pipeline.fields import Field
 from adaslic.pipeline.progress import Report, reporting
+from adaslic.storage.location import Location
 from adaslic.storage.volume import Volume
 
 if TYPE_CHECKING:
@@ -88,6 +89,23 @@ class Run:
 
         self.report(name, 0, len(tasks))
         return self.scheduler.run(name, tasks, finished)
+
+    def require(self, marks: Sequence[Location], volumes: Sequence[Volume]) -> None:
+        """Refuse workers that cannot see the files that mark the outputs, or the volumes' sources.
+
+        Zarr reads a chunk that is not there as zeros, so such a worker would give a wrong result silently.
+        """
+        if self.scheduler.local:
+            return
+        lazy = [volume for volume in volumes if volume.stored is not None or volume.planes is not None]
+        # The other sources are on servers, and a Volume does not know the options that reach them.
+        sources = [
+            source
+            for volume in lazy
+            for number, source in enumerate(map(Location.of, volume.sources))
+            if (source.local or source.url.startswith("memory://")) and (not number or source.is_zarr())
+        ]
+        self.scheduler.require([*marks, *sources])
 
     def reachable(self, volume: Volume, name: str) -> Any:
         """A volume's voxels as an array that can be read by the box. A Dask array is computed once."""

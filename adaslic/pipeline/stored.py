@@ -105,9 +105,7 @@ def _segment(job: Job, run: Run, store: ResultStore, scratch: Scratch, lock: Loc
             f"This job needs {readable(plan.scratch)} of scratch, and {scratch.home.parent} has "
             f"{readable(free)} free: give --scratch a folder with more room."
         )
-    lazy = [volume for volume in job.volumes if volume.stored is not None or volume.planes is not None]
-    sources = [Location.of(volume.sources[0]) for volume in lazy if volume.sources]
-    run.scheduler.require([lock.file, scratch.marker, *(source for source in sources if source.local)])
+    run.require([lock.file, scratch.marker], job.volumes)
 
     def report(stage: str, done: int, total: int) -> None:
         lock.check()

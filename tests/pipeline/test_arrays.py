@@ -53,7 +53,8 @@ def test_dask_and_zarr_arrays_give_dask_labels(segment):
 def test_a_dask_input_is_computed_once(stored, tmp_path):
     calls = []
     lazy = da.from_array(IMAGE, (10, -1, -1)).map_blocks(lambda b: calls.append(1) or b, meta=IMAGE[:0])
-    adaslic.segment(lazy, 80, out=tmp_path / "a.zarr" if stored else None).labels.compute()
+    result = adaslic.segment(lazy, 80, out=tmp_path / "a.zarr" if stored else None)
+    result.labels.compute(), result.features(), result.save(tmp_path / "b.zarr")
     assert len(calls) == 3
 
 

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from adaslic.errors import InputError
-from adaslic.pipeline.analysis.passes import passing
+from adaslic.pipeline.analysis.passes import as_field, running_over
 from adaslic.pipeline.blocks import Box
 from adaslic.pipeline.compute import Compute
 from adaslic.pipeline.fields import Field, field_of
@@ -42,19 +42,20 @@ def keep(
         planes=image.planes,
     )
     store_for = partial(ResultStore, path, backdrop, name, overwrite, storage_options=storage_options)
-    with Lock(store_for().root):  # checked first, so that a folder that is not ours gets no lock file
+    with Lock(store_for().root) as lock:  # checked first, so that a folder that is not ours gets no lock file
         store = store_for()
         try:
-            _write(result, store, compute)
+            _write(result, store, lock, compute)
         finally:
             store.discard()
 
 
-def _write(result: "Result", store: ResultStore, compute: Compute | None) -> None:
+def _write(result: "Result", store: ResultStore, lock: Lock, compute: Compute | None) -> None:
     labels, ndim = result.volume, len(result.volume.shape)
     stages = [labels.with_data(stage, 0 if stage.ndim > ndim else None) for stage in result.extras.values()]
-    with passing([labels, *stages, store.source], compute) as (run, (*fields, image)):
-        chunks = run.chunks(image.shape)[-ndim:]
+    with running_over([labels, *stages, store.source], compute, [lock.file]) as run:
+        fields = [as_field(run, volume) for volume in (labels, *stages)]
+        chunks = run.chunks(fields[0].shape)[-ndim:]
         targets = [store.create_labels(chunks)] + [
             store.create_extra(key, stage.shape, stage.dtype, (*stage.shape[:-ndim], *chunks))
             for key, stage in result.extras.items()

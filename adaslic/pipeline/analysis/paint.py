@@ -10,7 +10,7 @@ import pandas as pd
 from adaslic.errors import InputError
 from adaslic.ops.pieces import look_up
 from adaslic.pipeline.analysis.ids import Keys
-from adaslic.pipeline.analysis.passes import Mapped, passing
+from adaslic.pipeline.analysis.passes import Mapped, passing, running_over
 from adaslic.pipeline.blocks import Box
 from adaslic.pipeline.compute import Compute
 from adaslic.pipeline.fields import Field, field_of
@@ -47,8 +47,10 @@ def save_painted(painted: Volume, path: PathLike, overwrite: bool, compute: Comp
     if kind != "omezarr":
         return painted.save(path, overwrite)
     from adaslic.storage.imagestore import save_image
+    from adaslic.storage.lock import Lock
 
-    with passing([painted], compute) as (run, _):
+    with Lock(out) as lock, running_over([painted], compute, [lock.file]) as run:
+        check(path, overwrite, painted.sources, None)  # another run may just have finished
         save_image(painted, out, run.scheduler.compute)
 
 

@@ -8,11 +8,12 @@ from typing import Any
 import numpy as np
 
 from adaslic.pipeline.blocks import Blocking
-from adaslic.pipeline.compute import Compute
+from adaslic.pipeline.compute import Compute, holder_of
 from adaslic.pipeline.fields import Field, field_of
 from adaslic.pipeline.memory import available
 from adaslic.pipeline.run import Run, running
 from adaslic.storage.boxes import Box, BoxReader
+from adaslic.storage.location import Location
 from adaslic.storage.volume import Volume
 
 _LEAST_BLOCK, _MOST_BLOCK = 64**3, 256**3
@@ -20,16 +21,30 @@ _VOXEL_BYTES = 24  # that a task holds for each voxel of each channel, at worst
 
 
 @contextmanager
-def passing(volumes: Sequence[Volume], compute: Compute | None) -> Iterator[tuple[Run, list[Field]]]:
-    """A run, and each volume as a field with channels. It may use a cluster if all of them are stores."""
+def running_over(
+    volumes: Sequence[Volume], compute: Compute | None, marks: Sequence[Location] = ()
+) -> Iterator[Run]:
+    """A run that may use a cluster if all the volumes are stores. `marks` are files in its outputs."""
     stored = [volume.stored is not None for volume in volumes]
     with running(compute, stored=all(stored)) as run:
         if any(stored):  # the slabs that suit an array in memory would cut through chunks
             run.scheduler.wait_for_worker()
             run = replace(run, blocking=_blocking(run, sum(volume.n_channels for volume in volumes)))
-        # A file that can only be read from its start is read once.
-        arrays = [run.reachable(v, "image") if v.planes is not None else boxes_of(v) for v in volumes]
-        yield run, [field_of(array, v.shape, v.n_channels) for array, v in zip(arrays, volumes, strict=True)]
+        run.require(marks, volumes)
+        yield run
+
+
+@contextmanager
+def passing(volumes: Sequence[Volume], compute: Compute | None) -> Iterator[tuple[Run, list[Field]]]:
+    """A run, and each volume as a field."""
+    with running_over(volumes, compute) as run:
+        yield run, [as_field(run, volume) for volume in volumes]
+
+
+def as_field(run: Run, volume: Volume) -> Field:
+    """A field with channels. A file that can only be read from its start is read once."""
+    array = boxes_of(volume) if volume.planes is None else run.reachable(volume, "image")
+    return field_of(array, volume.shape, volume.n_channels)
 
 
 def _blocking(run: Run, channels: int) -> Blocking:
@@ -51,7 +66,7 @@ class _Computed(BoxReader):
         self.array, self.shape, self.dtype, self.chunks = array, array.shape, array.dtype, array.chunksize
 
     def read(self, box: Box) -> np.ndarray:
-        return self.array[box].compute(scheduler="synchronous")
+        return self.array[box].compute(scheduler=holder_of(self.array) or "synchronous")
 
 
 class Mapped(BoxReader):

@@ -1,11 +1,14 @@
+import dask.array as da
 import numpy as np
 import pandas as pd
 import pytest
 import zarr
-from distributed import Client
+from distributed import Client, LocalCluster
 
 import adaslic
 from adaslic import Compute, InputError, from_labels
+from adaslic.storage.location import Location
+from adaslic.storage.lock import Lock
 
 
 def test_a_saved_result_reopens_whole(scan, tmp_path):
@@ -52,11 +55,18 @@ def test_blocks_shrink_to_fit_the_memory():
     assert (tasks("4GiB"), tasks("16MiB")) == (1, 8)
 
 
-def test_a_cluster_gives_the_same_answers(labels, scan, tmp_path):
+@pytest.fixture(scope="module")
+def cluster():
+    loopback = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0"}
+    with LocalCluster(n_workers=1, threads_per_worker=2, **loopback) as cluster:
+        yield cluster
+
+
+def test_a_cluster_gives_the_same_answers(cluster, labels, scan, tmp_path):
     local = from_labels(labels, scan)
     local.save(tmp_path / "a.zarr")
     stored, rows = adaslic.open(tmp_path / "a.zarr"), np.outer(local.ids, [0.5, 2])
-    with Client(n_workers=1, threads_per_worker=2, host="127.0.0.1", dashboard_address=None) as client:
+    with Client(cluster) as client:
         compute = Compute(chunks=24)
         table, pairs = stored.features(quantiles=0.5, compute=compute), stored.adjacency(compute=compute)
         stored.paint(rows, out=tmp_path / "painted.zarr")
@@ -66,3 +76,36 @@ def test_a_cluster_gives_the_same_answers(labels, scan, tmp_path):
     assert set(ran) > {"features", "quantiles", "adjacency"}
     np.testing.assert_array_equal(adaslic.read(tmp_path / "painted.zarr").data, local.paint(rows).data)
     assert not isinstance(stored.paint(rows).data, np.ndarray)
+
+
+def test_workers_that_cannot_see_a_store_never_take_it_for_zeros(cluster, labels, scan, tmp_path):
+    for path in (tmp_path / "shared.zarr", "memory://unseen.zarr"):
+        from_labels(labels, scan).save(path)
+    shared, unseen = adaslic.open(tmp_path / "shared.zarr"), adaslic.open("memory://unseen.zarr")
+    calls = [
+        unseen.features,
+        lambda: shared.save("memory://saved-unseen.zarr"),
+        lambda: shared.paint(shared.ids, out="memory://saved-unseen.zarr"),
+        lambda: adaslic.segment([shared.image, unseen.image], method="slic", out=tmp_path / "new.zarr"),
+    ]
+    with Client(cluster):
+        for call in calls:
+            with pytest.raises(InputError, match=r"cannot see memory://.*unseen\.zarr:"):
+                call()
+    assert not (tmp_path / "new.zarr").exists()
+    with pytest.raises(InputError, match="does not exist"):
+        adaslic.open("memory://saved-unseen.zarr")
+
+
+def test_an_image_that_workers_hold_is_measured(cluster, labels, scan):
+    expected = from_labels(labels, scan.data).features()
+    with Client(cluster) as client:
+        held = client.persist(da.from_array(scan.data, 16) + 0)
+        pd.testing.assert_frame_equal(from_labels(labels, held).features(), expected)
+
+
+def test_a_store_that_another_run_holds_is_not_painted_into(labels, tmp_path, monkeypatch):
+    monkeypatch.setattr("adaslic.storage.lock.LEASE", 1)
+    result, out = from_labels(labels), tmp_path / "painted.zarr"
+    with Lock(Location.of(out)), pytest.raises(OSError, match="Another run"):
+        result.paint(result.ids, out=out)
