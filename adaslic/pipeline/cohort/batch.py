@@ -98,7 +98,9 @@ def batch(
         **{key: value for key, value in (read_options or {}).items() if value != _READ_DEFAULTS.get(key)},
     }
     pattern, out = members.checked_pattern(pattern, format), Location.of(out_dir, storage_options)
-    if described["keep_stages"] and not pattern.lower().endswith(".zarr"):
+    stores = pattern.lower().endswith(".zarr")
+    name = checked_name(name) if stores else "supervoxels"  # a label file has no name for its labels
+    if described["keep_stages"] and not stores:
         raise InputError("--keep-stages needs a store to keep them in: use the format zarr.")
     if table_format not in ("csv", "parquet"):
         raise InputError(f"table_format must be csv or parquet; got {table_format!r}.")
@@ -114,7 +116,7 @@ def batch(
         id="",
         source="",
         output="",
-        name=checked_name(name),
+        name=name,
         recipe=digest(adaslic.__version__, described, pattern, name),
         attempt=uuid4().hex,
         tables=sorted({report.partition(".")[0] for report in reports if report in TABLES}),

@@ -31,7 +31,7 @@ if TYPE_CHECKING:
 
     from adaslic.pipeline.result import Result
 
-_PERCENTILES = (5, 25, 50, 75, 95)
+SIZES = {f"size_p{percentile}": percentile for percentile in (5, 25, 50, 75, 95)}
 _THUMBNAIL_PIXELS = 192  # a plane's longer side
 _MOST_VOXELS = 512**3  # for one task; more would keep a core busy long after the others have finished
 
@@ -87,7 +87,7 @@ class Task:
         """Record a failure. An earlier output stays where it is."""
         ledger = self.recipe.ledger
         last = ledger.latest(replace(self.goal, inputs=""))
-        owned = last.owned and self._out.exists()
+        owned = last.owned and has_output(ledger, last)
         return ledger.put(replace(self.goal, inputs=last.inputs, owned=owned, attempt=attempt, error=error))
 
     @property
@@ -96,7 +96,7 @@ class Task:
 
     def _run(self, goal: Record, before: Record, compute: Compute, alone: bool) -> Record:
         began, recipe, out = time.perf_counter(), self.recipe, self._out
-        if not (before.owned or recipe.overwrite) and out.exists():
+        if not (before.owned or recipe.overwrite) and has_output(recipe.ledger, goal):
             raise InputError(f"{out} exists, and no batch made it: move it, or pass --overwrite.")
         # New tables or a new truth need no new labels.
         kept = before.inputs == goal.inputs and not recipe.overwrite and has_output(recipe.ledger, before)
@@ -157,7 +157,9 @@ class Task:
         if is_store(self.goal):
             return adaslic.open(out.url, self.goal.name, out.options)
         labels = read(out.url, storage_options=out.options, lazy=not small)
-        return adaslic.from_labels(replace(labels, spacing=image.spacing), image, compute=compute)
+        result = adaslic.from_labels(replace(labels, spacing=image.spacing), image, compute=compute)
+        # A label file does not keep the settings, which tell `preview` the window and `evaluate` what 0 is.
+        return replace(result, settings=self.recipe.settings)
 
     def _measure(self, result: "Result", compute: Compute) -> dict[str, float]:
         """Write the case's thumbnail and tables, and give its row of the summary."""
@@ -183,7 +185,7 @@ class Task:
         sides = table["volume"].to_numpy() ** (1 / len(result.volume.shape))
         return {
             "n_segments": result.n_segments,
-            **{f"size_p{p}": round(float(np.percentile(sides, p)), 6) for p in _PERCENTILES},
+            **{name: round(float(np.percentile(sides, p)), 6) for name, p in SIZES.items()},
             "mask_share": round(float(table["voxels"].sum() / np.prod(result.volume.shape)), 6),
             **{name: score for name, score in scores.items() if not isinstance(score, Mapping)},
         }

@@ -39,9 +39,9 @@ def tasks_for(
             return task, None
         if (last.inputs, last.truth) != (goal.inputs, goal.truth) or not has_output(recipe.ledger, last):
             return task, None
-        return task, last if last.source == goal.source else recipe.ledger.put(
-            replace(last, source=goal.source)
-        )
+        if last.source != goal.source:  # the scan has been moved
+            last = recipe.ledger.put(replace(last, source=goal.source))
+        return task, last
 
     with ThreadPoolExecutor(16) as pool:  # on S3, each look is a request
         examined = list(pool.map(examine, cases, paths))

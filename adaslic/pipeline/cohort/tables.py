@@ -11,10 +11,10 @@ import pyarrow as pa
 from pyarrow import csv as arrow_csv
 from pyarrow import parquet
 
+from adaslic.pipeline.cohort.case import SIZES
 from adaslic.storage.ledger import Ledger, Record
 
-_SIZES = [f"size_p{percentile}" for percentile in (5, 25, 50, 75, 95)]
-_FIRST = ["id", "status", "n_segments", *_SIZES, "mask_share", "seconds"]
+_FIRST = ["id", "status", "n_segments", *SIZES, "mask_share", "seconds"]
 _LAST = ["image", "output", "notes", "error"]
 
 

@@ -31,7 +31,7 @@ Endings = Iterator[tuple[int, Any]]
 
 _LEAST_SHARE = 2 * PROCESS  # bytes for a lane: the libraries, and a clinical scan
 _DRIVER = 200 * 2**20  # bytes that the calling process holds meanwhile
-_WORKER_SHARE = 0.8  # of its limit, above which a Dask worker pauses
+_PAUSE_SHARE = 0.8  # of its limit, above which a Dask worker pauses
 
 
 class Died(Exception):
@@ -54,11 +54,8 @@ class Local:
 
     def run(self, tasks: Sequence[Task], alone: bool) -> Endings:
         memory = self.limit or available()
-        lanes = (
-            1
-            if alone
-            else max(min(self.compute.workers or self.cores, len(tasks), memory // _LEAST_SHARE), 1)
-        )
+        wanted = 1 if alone else self.compute.workers or self.cores
+        lanes = max(min(wanted, len(tasks), memory // _LEAST_SHARE), 1)
         threads = max(self.cores // lanes, 1)
         share = replace(
             self.compute, memory=memory // lanes, threads=threads, scheduler="threads", workers=None
@@ -91,9 +88,8 @@ class Local:
     def _lane(self) -> Any:
         if self.in_process:
             return ThreadPoolExecutor(1)
-        from loky import (
-            ProcessPoolExecutor,
-        )  # unlike multiprocessing, it does not run the user's script again
+        # Unlike multiprocessing, loky does not run the user's script again.
+        from loky import ProcessPoolExecutor
 
         return ProcessPoolExecutor(
             1, initializer=_serve, initargs=(os.getpid(),), env={"OMP_NUM_THREADS": "1"}
@@ -151,7 +147,7 @@ def _beside_others(task: Task, compute: Compute) -> Any:
     worker = get_worker()
     logging.getLogger("adaslic").setLevel(logging.INFO)
     limit = min(filter(None, [worker.memory_manager.memory_limit, compute.memory_bytes]), default=available())
-    memory = PROCESS + int(max(_WORKER_SHARE * limit - PROCESS, 0)) // worker.state.nthreads
+    memory = PROCESS + int(max(_PAUSE_SHARE * limit - PROCESS, 0)) // worker.state.nthreads
     return task(replace(compute, memory=memory, scheduler="synchronous"), False)
 
 

@@ -219,3 +219,26 @@ def test_a_bucket_in_and_out_with_storage_options(scan, run, monkeypatch):
         assert_array_equal(labels.data, direct("a.nii").labels)
     finally:
         server.stop()
+
+
+def test_another_name_adds_labels_to_the_stores(scan, run):
+    scan("scans/a.nii")
+    sizes = {"fine": 6, "coarse": 12}
+    for status in ("done", "skipped"):
+        for name, size in sizes.items():
+            assert run(name=name, size=size)["status"].tolist() == [status]
+    for name, size in sizes.items():
+        assert_array_equal(adaslic.open("out/a.zarr", name).labels, direct("scans/a.nii", size=size).labels)
+    statuses = [run(out="files", format="nifti", name=name).at["a", "status"] for name in sizes]
+    assert statuses == ["done", "skipped"]
+
+
+def test_labels_that_are_reused_are_reported_as_new_ones_are(scan, run):
+    scan("a.nii"), scan("mask.nii", data=np.uint8(np.indices((20, 21, 22))[0] > 5))
+    options = {"format": "nifti", "window": (0, 40)}
+    Path("m.csv").write_text("image,mask\na.nii,mask.nii\n")
+    run("m.csv", "reused", **options)
+    Path("m.csv").write_text("image,mask,truth\na.nii,mask.nii,mask.nii\n")
+    new, reused = (run("m.csv", out, **options).drop(columns="seconds") for out in ("new", "reused"))
+    pd.testing.assert_frame_equal(reused, new)
+    assert len({picture.read_bytes() for picture in Path().glob("*/.*/cases/*.jpg")}) == 1
