@@ -34,6 +34,7 @@ def describe(volume: Volume) -> dict[str, str]:
         ]
         tilt = np.degrees(np.arccos(np.abs(columns).max(axis=1).clip(max=1))).max()
         lines["orientation"] = ", ".join(words) + (f"; oblique by {tilt:.1f}°" if tilt > 0.1 else "")
+        lines["orientation"] += "" if volume.oriented else " (assumed: the file gives no directions)"
         rows = [" ".join(f"{value + 0:10.6g}" for value in row.round(9)) for row in volume.affine[:3]]
         lines["affine"] = "\n".join(["(z, y, x, 1) to RAS+", *rows])
     if volume.stored is not None:

@@ -88,6 +88,9 @@ class Location:
         fs, path = self.filesystem
         return fs.isdir(path)
 
+    def is_zarr(self) -> bool:
+        return any((self / name).exists() for name in ("zarr.json", ".zgroup", ".zarray"))
+
     def entries(self) -> dict[str, bool]:
         """For each name in a folder, whether it is a folder too."""
         if self.local:

@@ -24,7 +24,7 @@ FORMAT_VERSION = 1
 
 def open_node(location: Location) -> Any:
     """The Zarr array or group here, or None."""
-    if not any((location / name).exists() for name in ("zarr.json", ".zgroup", ".zarray")):
+    if not location.is_zarr():
         return None
     store = location.store(read_only=True)
     try:

@@ -14,7 +14,7 @@ import numpy as np
 
 from adaslic.errors import InputError
 from adaslic.storage.boxes import Stacked, ZarrView
-from adaslic.storage.formats import Choice
+from adaslic.storage.formats import Ambiguous, Choice
 from adaslic.storage.location import Location, reading
 from adaslic.storage.planes import StackedPlanes
 from adaslic.storage.volume import PathLike, Volume, checked_spacing
@@ -86,7 +86,7 @@ def format_of(location: Location) -> str:
     by_suffix = next((kind for end, kind in READERS.items() if str(location).lower().endswith(end)), None)
     if by_suffix and not folder:
         return by_suffix
-    if by_suffix == "omezarr" or any((location / n).exists() for n in ("zarr.json", ".zgroup", ".zarray")):
+    if by_suffix == "omezarr" or location.is_zarr():
         return "omezarr"
     from adaslic.storage.formats import slices
 
@@ -129,7 +129,14 @@ def as_volume(
     if isinstance(image, list | tuple):
         volume = _stack([as_volume(part, None, channel_axis, storage_options, lazy) for part in image])
     elif isinstance(image, str | os.PathLike):
-        volume = read(image, channels=channel_axis is not None, storage_options=storage_options, lazy=lazy)
+        channels = channel_axis is not None
+        try:
+            volume = read(image, channels=channels, storage_options=storage_options, lazy=lazy)
+        except Ambiguous as error:  # the caller has no such option for this file
+            raise InputError(
+                f"{error.cause}: take one out first, with `adaslic convert FILE one.zarr --{error.option} N` "
+                f"or adaslic.read(FILE, {error.option}=N){error.otherwise and ', or all with channels=True'}."
+            ) from None
         volume = _with_channels(volume, channel_axis)
     elif isinstance(image, Volume):
         volume = _with_channels(image, channel_axis)

@@ -13,8 +13,9 @@ import numpy as np
 
 from adaslic.errors import InputError
 from adaslic.storage.boxes import Box, BoxReader
+from adaslic.storage.formats import LPS_TO_RAS
 from adaslic.storage.read import as_volume
-from adaslic.storage.volume import Volume
+from adaslic.storage.volume import Volume, plain_affine
 
 log = logging.getLogger("adaslic")
 
@@ -43,20 +44,24 @@ def onto(volume_like: Any, target: Volume, labels: bool) -> Volume:
         volume = replace(volume, data=volume.data.reshape(shape), spacing=spacing, stored=None, planes=None)
     name, other = volume.name or "An array", target.name or "the image"
     placed = volume.has_geometry and target.has_geometry
+    _check_axis_order(volume, target)
+    _check_axis_order(target, volume)
     if volume.shape == target.shape and not placed:
         return volume
-    if not placed or len(volume.shape) != len(target.shape):
+    if obstacle := _obstacle(volume, target):
         raise InputError(
-            f"{name} has shape {volume.shape} but {other} has {target.shape}, and there is no geometry "
-            "to align them by: give both on one grid."
+            f"{name} has shape {volume.shape} but {other} has {target.shape}, and {obstacle}: "
+            "give both on one grid."
         )
     mapping = _Mapping.between(volume, target, labels)
     if volume.shape == target.shape and mapping.is_identity:
         return volume
-    low, high = mapping.reach([slice(0, n) for n in target.shape])
+    if lost_its_place(volume, target) or lost_its_place(target, volume):
+        log.info("%s and %s were matched voxel for voxel, since one does not say where it lies.", name, other)
+        return volume
+    low, high = mapping.reach(_whole(target))
     if (high < -0.5).any() or (low > np.subtract(volume.shape, 0.5)).any():
         raise InputError(f"{name} and {other} do not overlap in space: register them first.")
-    log.info("%s lies on another grid than %s, and was resampled onto it through the affines.", name, other)
 
     in_memory = isinstance(volume.data, np.ndarray)
     stored = None
@@ -65,6 +70,8 @@ def onto(volume_like: Any, target: Volume, labels: bool) -> Volume:
         reader = _Resampled(source, mapping, target.shape)
         if in_memory and (isinstance(target.data, np.ndarray) or np.prod(target.shape) < _EAGER_VOXELS):
             data = reader[...]
+            if labels and source.any() and not data.any():
+                raise InputError(f"All that {name} marks lies outside {other}: register them first.")
         else:
             data, stored = reader.to_dask(), reader
     else:
@@ -72,8 +79,59 @@ def onto(volume_like: Any, target: Volume, labels: bool) -> Volume:
 
         transform = partial(affine_transform, output_chunks=_chunks(len(target.shape), 4))
         data = mapping.apply(transform, volume.data, mapping.offset, target.shape)
+    log.info("%s lies on another grid than %s, and was resampled onto it through the affines.", name, other)
     moved = target.with_data(data, volume.channel_axis, labels)
     return replace(moved, name=volume.name, sources=volume.sources, stored=stored)
+
+
+def lost_its_place(volume: Volume, other: Volume) -> bool:
+    """Whether `volume` has the voxels of `other`'s grid, saved without their geometry.
+
+    OME-Zarr drops the directions, and nibabel and SimpleITK users often save an array with the identity.
+    """
+    if volume.shape != other.shape or not (volume.has_geometry and other.has_geometry):
+        return False
+    if other.oriented and not volume.oriented:
+        return True
+    identity = plain_affine([1, 1, 1])
+    if not any(np.array_equal(volume.affine, default) for default in (identity, LPS_TO_RAS @ identity)):
+        return False
+    low, high = _Mapping.between(volume, other, labels=True).reach(_whole(other))
+    return bool(low.any() or (high + 1 != volume.shape).any())  # else `other` is a flip of a true identity
+
+
+def _obstacle(volume: Volume, target: Volume) -> str | None:
+    """Why the affines cannot relate two grids."""
+    if len(volume.shape) != len(target.shape):
+        return "a slice cannot be aligned with a volume"
+    if not (volume.has_geometry and target.has_geometry):
+        return "there is no geometry to align them by"
+    if volume.shape != target.shape and volume.oriented != target.oriented:
+        oriented = volume if volume.oriented else target
+        assumed = plain_affine(oriented.voxel_size)
+        if not np.allclose(oriented.affine[:3, :3], assumed[:3, :3], atol=1e-3 * min(oriented.voxel_size)):
+            return "OME-Zarr gives no directions to align them by"
+    return None
+
+
+def _check_axis_order(bare: Volume, scan: Volume) -> None:
+    """nibabel's arrays are (x, y, z). Where the shape cannot tell, their memory order gives them away."""
+    if bare.sources or bare.has_geometry or not (scan.sources and scan.has_geometry):
+        return
+    if bare.shape != scan.shape[::-1]:
+        return
+    fix = "give its file instead, or array.T"
+    if bare.shape != scan.shape:
+        raise InputError(f"An array of shape {bare.shape} is (x, y, z), and adaslic takes (z, y, x): {fix}.")
+    if isinstance(bare.data, np.ndarray) and np.isfortran(bare.data):
+        raise InputError(
+            f"An array in Fortran order may be nibabel's (x, y, z), and adaslic takes (z, y, x): {fix}. "
+            "If it is (z, y, x) already, give array.copy()."
+        )
+
+
+def _whole(volume: Volume) -> list[slice]:
+    return [slice(0, n) for n in volume.shape]
 
 
 def _chunks(ndim: int, times: int = 1) -> tuple[int, ...]:
@@ -101,7 +159,7 @@ class _Mapping:
         dtype = np.dtype(volume.data.dtype).newbyteorder("=")
         floating = np.result_type(dtype, np.float32)
         mapping = cls(both[:, :-1], both[:, -1], 0, 0, floating if dtype == np.float16 else dtype)
-        low, high = mapping.reach([slice(0, n) for n in target.shape])
+        low, high = mapping.reach(_whole(target))
         if labels or (aligned and (low >= 0).all() and (high < volume.shape).all()):
             return mapping
         return replace(mapping, order=int(not aligned), fill=np.nan, dtype=floating)

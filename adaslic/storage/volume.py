@@ -33,6 +33,8 @@ class Volume:
     ----------
     has_geometry : bool
         Whether the affine came from a file or the caller, and is not a default.
+    oriented : bool
+        False for another tool's OME-Zarr, whose affine has a scale and an origin but only assumed directions.
     unit : "mm" or None
         The affine's unit, where it is known.
     nifti : mapping or None
@@ -59,6 +61,7 @@ class Volume:
     affine: np.ndarray = field(repr=False)
     channel_axis: int | None
     has_geometry: bool
+    oriented: bool
     unit: str | None
     nifti: Mapping[str, Any] | None = field(repr=False)
     labels: bool
@@ -75,6 +78,7 @@ class Volume:
         channel_axis: int | None = None,
         *,
         has_geometry: bool | None = None,
+        oriented: bool = True,
         unit: str | None = None,
         nifti: Mapping[str, Any] | None = None,
         labels: bool = False,
@@ -98,6 +102,7 @@ class Volume:
             affine=affine,
             channel_axis=channel_axis,
             has_geometry=has_geometry,
+            oriented=oriented,
             unit=unit,
             nifti=nifti,
             labels=labels,
@@ -170,6 +175,7 @@ def geometry(volume: Volume) -> dict[str, Any]:
     return {
         "affine": volume.affine.tolist(),
         "has_geometry": volume.has_geometry,
+        "oriented": volume.oriented,
         "unit": volume.unit,
         "nifti": volume.nifti and dict(volume.nifti),
     }

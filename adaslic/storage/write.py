@@ -56,9 +56,7 @@ def check_place(out: Location, sources: Sequence[PathLike | None]) -> None:
     for source in (Location.of(source, out.options) for source in sources if source):
         if out.holds(source):
             raise InputError(f"{out} is an input, or holds one: choose another output.")
-        if source.holds(out) and any(
-            (source / name).exists() for name in ("zarr.json", ".zgroup", ".zarray")
-        ):
+        if source.holds(out) and source.is_zarr():
             raise InputError(f"{out} lies inside the input {source}: choose another output.")
     if out.local:
         base = next(folder for folder in out.path.parents if folder.exists())

@@ -5,8 +5,9 @@ import sys
 import nibabel as nib
 import numpy as np
 import pytest
+import SimpleITK as sitk
 
-from adaslic import read
+from adaslic import Volume, read
 
 
 @pytest.mark.parametrize(
@@ -112,3 +113,9 @@ def test_nifti_needs_no_heavy_import(tmp_path, scan):
         "print(*{'zarr', 'dask', 'fsspec', 'SimpleITK', 'pandas', 'scipy.ndimage'} & set(sys.modules))"
     )
     assert subprocess.check_output([sys.executable, "-c", script], cwd=tmp_path, text=True).strip() == ""
+
+
+def test_a_sagittal_slice_opens_in_itk(tmp_path, voxels, itk_affine):
+    affine = np.array([[3, 0, 0, 10], [0, 0, -0.5, 20], [0, -0.75, 0, 30], [0, 0, 0, 1]])
+    Volume(voxels[0], affine=affine).save(tmp_path / "slice.nii")
+    np.testing.assert_allclose(itk_affine(sitk.ReadImage(tmp_path / "slice.nii")), affine, atol=1e-6)

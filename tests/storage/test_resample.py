@@ -1,11 +1,13 @@
 import logging
 
 import dask.array as da
+import ngff_zarr
+import nibabel as nib
 import numpy as np
 import pytest
 import SimpleITK as sitk
 
-from adaslic import Volume, read
+from adaslic import Volume, from_labels, read
 from adaslic.storage.boxes import tiles
 from adaslic.storage.read import as_volume
 from adaslic.storage.resample import onto
@@ -84,3 +86,49 @@ def test_refusals(refusal, scan):
     far = scan.affine.copy()
     far[:3, 3] += 1000
     assert "do not overlap" in refusal(onto, Volume(scan.data, affine=far), scan, True)
+    assert "a slice" in refusal(onto, Volume(scan.data[0], affine=scan.affine), scan, True)
+    corner = np.zeros(scan.shape, bool)
+    corner[-1, -1, -1] = True
+    assert "lies outside" in refusal(
+        onto, scan.with_data(corner), Volume(scan.data[:3], None, scan.affine), True
+    )
+
+
+@pytest.mark.parametrize("name", ["mask.nii", "mask.nrrd"])
+def test_an_array_saved_with_the_identity_is_matched_voxel_for_voxel(tmp_path, scan, name):
+    if name.endswith(".nii"):
+        nib.save(nib.Nifti1Image(scan.data.T, np.eye(4)), tmp_path / name)
+    else:
+        sitk.WriteImage(sitk.GetImageFromArray(scan.data), tmp_path / name)
+    np.testing.assert_array_equal(onto(tmp_path / name, scan, True).data, scan.data)
+    np.testing.assert_array_equal(onto(scan, read(tmp_path / name), False).data, scan.data)
+    np.testing.assert_array_equal(from_labels(tmp_path / name, scan).volume.affine, scan.affine)
+
+
+def test_a_true_identity_still_follows_its_flipped_twin(tmp_path, voxels):
+    plain = nib.Nifti1Image(voxels.T, np.eye(4))
+    nib.save(plain, tmp_path / "plain.nii")
+    nib.save(plain.slicer[::-1], tmp_path / "flipped.nii")
+    np.testing.assert_array_equal(
+        onto(tmp_path / "flipped.nii", read(tmp_path / "plain.nii"), True).data, voxels
+    )
+
+
+def test_the_directions_that_ome_zarr_lacks_are_not_guessed(tmp_path, refusal, scan):
+    image = ngff_zarr.to_ngff_image(scan.data, "zyx", dict(zip("zyx", scan.spacing, strict=True)))
+    ngff_zarr.to_ngff_zarr(str(tmp_path / "a.zarr"), ngff_zarr.to_multiscales(image, []))
+    store = read(tmp_path / "a.zarr")
+    np.testing.assert_array_equal(onto(scan, store, True).data, scan.data)
+    assert "no directions" in refusal(onto, Volume(scan.data[:3], affine=scan.affine), store, True)
+    np.testing.assert_array_equal(
+        onto(Volume(scan.data[:3], None, store.affine), store, True).data[:3], scan.data[:3]
+    )
+
+
+@pytest.mark.parametrize("width", [6, 8])
+def test_an_array_from_nibabel_is_not_laid_on_a_file_transposed(tmp_path, refusal, voxels, oblique, width):
+    nib.save(nib.Nifti1Image(voxels[..., :width].T, oblique), path := tmp_path / "scan.nii")
+    mask = nib.load(path).get_fdata() > 500
+    assert "array.T" in refusal(onto, mask, read(path), True)
+    assert "array.T" in refusal(from_labels, mask, path)
+    np.testing.assert_array_equal(onto(mask.T, read(path), True).data, voxels[..., :width] > 500)

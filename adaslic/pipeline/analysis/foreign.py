@@ -15,7 +15,7 @@ from adaslic.pipeline.compute import Compute
 from adaslic.pipeline.result import Result, open
 from adaslic.storage.location import Location, reading
 from adaslic.storage.read import as_volume, format_of, read
-from adaslic.storage.resample import onto
+from adaslic.storage.resample import lost_its_place, onto
 from adaslic.storage.volume import PathLike, Volume
 
 
@@ -107,7 +107,8 @@ def _in_store(path: PathLike, name: str | None, options: Mapping[str, Any] | Non
 
 def _on_one_grid(labels: Volume, image: Volume) -> tuple[Volume, Volume]:
     image = onto(image, labels, labels=False)
-    if not labels.has_geometry and (image.has_geometry or image.unit or set(labels.spacing) == {1}):
+    bare = not labels.has_geometry and (image.has_geometry or image.unit or set(labels.spacing) == {1})
+    if bare or lost_its_place(labels, image):
         labels = _placed(labels, image)
     return replace(labels, sources=(*labels.sources, *image.sources)), image
 

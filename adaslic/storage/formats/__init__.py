@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from adaslic.errors import InputError
-from adaslic.storage.volume import plain_affine
+from adaslic.storage.volume import Volume, plain_affine
 
 # Stands in the header of every file that we write. Only such files are ever overwritten.
 MARK = "written by adaslic"
@@ -36,6 +36,11 @@ def unplaced(spacing: Sequence[float], unit: str | None) -> dict[str, Any]:
     return {"affine": LPS_TO_RAS @ plain_affine(spacing), "has_geometry": False, "unit": unit}
 
 
+def leaves_plane(volume: Volume) -> bool:
+    """Whether it is a slice outside z = 0. ITK cannot place that in 2D, so it is saved one voxel deep."""
+    return len(volume.shape) == 2 and bool(volume.affine[2, 1:].any())
+
+
 def real_dtype(low: float, high: float, slope: float, intercept: float) -> np.dtype:
     """The narrowest type that holds stored values from `low` to `high` exactly once they are rescaled."""
     ends = (low * slope + intercept, high * slope + intercept)
@@ -44,6 +49,17 @@ def real_dtype(low: float, high: float, slope: float, intercept: float) -> np.dt
             if np.iinfo(dtype).min <= min(ends) and max(ends) <= np.iinfo(dtype).max:
                 return np.dtype(dtype)
     return np.dtype(np.float64)
+
+
+class Ambiguous(InputError):
+    """A file holds several images, and `option` picks one."""
+
+    def __init__(self, cause: str, option: str, otherwise: str = "") -> None:
+        super().__init__(f"{cause}: pick one with --{option} N ({option}=N){otherwise}.")
+        self.cause, self.option, self.otherwise = cause, option, otherwise
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Ambiguous, (self.cause, self.option, self.otherwise)
 
 
 @dataclass(frozen=True)
@@ -64,23 +80,16 @@ class Choice:
         if count == 1:
             return 0
         if has_channels:
-            raise InputError(
-                f"{self.name} has {count} frames, each with channels: pick one with --frame N (frame=N)."
-            )
+            raise Ambiguous(f"{self.name} has {count} frames, each with channels", "frame")
         if not self.channels:
-            raise InputError(
-                f"{self.name} has {count} frames: pick one with --frame N (frame=N), "
-                "or use them all with --as-channels (channels=True)."
-            )
+            otherwise = ", or use them all with --as-channels (channels=True)"
+            raise Ambiguous(f"{self.name} has {count} frames", "frame", otherwise)
         return None
 
     def pick_series(self, descriptions: Sequence[str]) -> int:
         if self.series is None and len(descriptions) > 1:
             listing = "; ".join(f"{i}: {text}" for i, text in enumerate(descriptions[:20]))
-            raise InputError(
-                f"{self.name} holds {len(descriptions)} series ({listing}): "
-                "pick one with --series N (series=N)."
-            )
+            raise Ambiguous(f"{self.name} holds {len(descriptions)} series ({listing})", "series")
         return self._index("series", self.series or 0, len(descriptions))
 
     def pick_level(self, count: int) -> int:

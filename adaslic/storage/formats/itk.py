@@ -18,7 +18,7 @@ import SimpleITK as sitk
 from isal import isal_zlib
 
 from adaslic.errors import InputError
-from adaslic.storage.formats import LPS_TO_RAS, MARK, Choice
+from adaslic.storage.formats import LPS_TO_RAS, MARK, Choice, leaves_plane
 from adaslic.storage.location import Location, one_line
 from adaslic.storage.volume import Volume, swap_axes
 
@@ -60,8 +60,7 @@ def read(location: Location, choice: Choice) -> Volume:
 
 def write(volume: Volume, path: Path, dtype: np.dtype) -> None:
     lps = LPS_TO_RAS @ swap_axes(volume.affine)
-    # A 2D header cannot place a slice that leaves the plane z = 0, so such a slice is saved one voxel deep.
-    ndim = 2 if len(volume.shape) == 2 and not lps[2, [0, 1, 3]].any() else 3
+    ndim = len(volume.shape) + leaves_plane(volume)
     data = np.asarray(volume.data, dtype).reshape(-1, *(1, *volume.shape)[-ndim:])
     is_vector = volume.n_channels > 1
     image = sitk.GetImageFromArray(np.moveaxis(data, 0, -1) if is_vector else data[0], is_vector)

@@ -14,7 +14,7 @@ import numpy as np
 from isal import igzip
 
 from adaslic.errors import InputError
-from adaslic.storage.formats import LPS_TO_RAS, MARK, MILLIMETRES, Choice, real_dtype
+from adaslic.storage.formats import LPS_TO_RAS, MARK, MILLIMETRES, Choice, leaves_plane, real_dtype
 from adaslic.storage.location import Location
 from adaslic.storage.planes import Planes, ReadPlanes
 from adaslic.storage.stream import slabs
@@ -153,6 +153,8 @@ def write(volume: Volume, path: Path, dtype: np.dtype) -> None:
     header = nib.Nifti2Header() if wide else nib.Nifti1Header()
     header.set_data_dtype(dtype)
     size = volume.shape[::-1]
+    if not geometry and leaves_plane(volume):
+        size = (*size, 1)
     header.set_data_shape(size if volume.channel_axis is None else (*(*size, 1)[:3], volume.n_channels))
     for field, value in geometry.items():
         header[field] = value

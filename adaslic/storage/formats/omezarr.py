@@ -79,7 +79,12 @@ def _read_image(root: Location, attrs: Mapping[str, Any], zarr_format: int, choi
         known = all(described[axis].get("unit") in MILLIMETRES for axis in spatial)
         affine = affine_of(datasets[0])
         placed = known or not np.array_equal(affine, plain_affine([1, 1, 1]))
-        geometry = {"affine": affine, "has_geometry": placed, "unit": "mm" if known else None}
+        geometry = {
+            "affine": affine,
+            "has_geometry": placed,
+            "oriented": False,
+            "unit": "mm" if known else None,
+        }
     elif level:
         shrink = np.linalg.inv(affine_of(multiscale["datasets"][0])) @ affine_of(datasets[0])
         geometry |= {"affine": geometry["affine"] @ shrink, "nifti": None}
