@@ -1,6 +1,7 @@
 """The `adaslic` command. Each subcommand is a module that parses, calls the API and prints."""
 
 import logging
+import re
 import signal
 import sys
 from collections.abc import Sequence
@@ -26,6 +27,17 @@ COMMANDS: list[str] = [
 BAD_USAGE = 2
 FAILED = 1
 
+# The API's keywords, as its messages name them. Plain words count only where they cannot be prose.
+_KEYWORD = re.compile(
+    r"(?<!\S)(?:n_segments|min_size|mask_label|per_slice|table_format|r_min(?= each| and)"
+    r"|(?:size|mask|fill)(?==)|(?<=and )size(?= each)|(?<=give )(?:mask|image)(?= too)"
+    r"|scheduler(?=, not both)"
+    r"|^(?:size|spacing|window|seed|method|compactness|chunks|threads|workers|memory|scheduler|format|at"
+    r"|pixels|channel|fill|quantiles)(?= must | can be | starts ))(?:=|(?=[ ,:]))"
+)
+_OPTIONS = {"per_slice": "slice-axis", "quantiles": "quantile"}
+_FOR_PYTHON = re.compile(r" \(\w+=(?:N|NAME|True)\)| or adaslic\.read\(FILE, .*(?=\.$)")
+
 
 def _show_version(asked: bool) -> None:
     if asked:
@@ -47,11 +59,21 @@ def build() -> typer.Typer:
     return app
 
 
+def _in_options(message: str) -> str:
+    """A message of the API, with its keywords spelled as options."""
+
+    def option(match: re.Match[str]) -> str:
+        name, equals, _ = match[0].partition("=")
+        return f"--{_OPTIONS.get(name, name).replace('_', '-')}{' ' * len(equals)}"
+
+    return _KEYWORD.sub(option, _FOR_PYTHON.sub("", message))
+
+
 class _Notes(logging.Handler):
     """Prints to whatever stderr is now, so that notes appear above a progress bar."""
 
     def emit(self, record: logging.LogRecord) -> None:
-        print(record.getMessage(), file=sys.stderr)
+        print(_in_options(record.getMessage()), file=sys.stderr)
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
@@ -68,7 +90,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     except typer.TyperException as error:
         return _refuse(error.format_message(), BAD_USAGE)
     except InputError as error:
-        return _refuse(str(error), BAD_USAGE)
+        return _refuse(_in_options(str(error)), BAD_USAGE)
     except OSError as error:
         return _refuse(str(error), FAILED)
     finally:

@@ -21,12 +21,8 @@ def compare(
         list[float] | None,
         Option(metavar="MM", help="adaslic's r_min, which sets the count for all. Repeatable."),
     ] = None,
-    mask: Annotated[
-        str | None, Option(metavar="FILE", help='Segment only here. "auto" leaves out the air.')
-    ] = None,
-    window: Annotated[
-        tuple[float, float] | None, Option(metavar="LOW HIGH", help="The values that matter.")
-    ] = None,
+    mask: options.Mask = None,
+    window: options.Window = None,
     reading: dict[str, Any],
     compute: Any,
     overwrite: options.Overwrite = False,

@@ -1,21 +1,19 @@
 """`adaslic convert`."""
 
-from typing import Annotated
+from typing import Annotated, Any
 
 from typer import Argument
 
-from adaslic.cli.options import AsChannels, Frame, Level, Overwrite, Series
+from adaslic.cli import options
 from adaslic.errors import InputError
 
 
+@options.option_groups(reading=options.reading)
 def convert(
     image: Annotated[str, Argument(help="Anything that `adaslic info` understands.")],
     out: Annotated[str, Argument(help="The store to write: a path or URL that ends in .zarr.")],
-    frame: Frame = None,
-    series: Series = None,
-    level: Level = 0,
-    as_channels: AsChannels = False,
-    overwrite: Overwrite = False,
+    reading: dict[str, Any],
+    overwrite: options.Overwrite = False,
 ) -> None:
     """Copy an image into an OME-Zarr pyramid, as a stream."""
     from adaslic.storage.read import read
@@ -24,5 +22,5 @@ def convert(
     if not out.lower().rstrip("/").endswith(".zarr"):
         raise InputError(f"convert writes OME-Zarr: end {out} with .zarr.")
     check_output(out, overwrite, [image])
-    read(image, frame, series, level, as_channels, lazy=True).save(out, overwrite)
+    read(image, **reading, lazy=True).save(out, overwrite)
     print(f"Wrote {out}")

@@ -1,3 +1,5 @@
+"""`adaslic demo`."""
+
 import itertools
 import time
 from pathlib import Path

@@ -5,6 +5,8 @@ from typing import Annotated, Any
 from typer import Argument, Option
 
 import adaslic
+from adaslic.cli import options
+from adaslic.errors import InputError
 
 Labels = Annotated[str, Argument(help="A result's store, or any tool's label file.")]
 
@@ -23,5 +25,7 @@ def labelled(
 
 def load(labels: str, source: dict[str, Any], reading: dict[str, Any], compute: Any = None) -> Any:
     """The result that the options describe. `reading` applies to the image."""
+    if not source["image"] and reading != options.reading():
+        raise InputError("--frame, --series, --level and --as-channels apply to --image, and there is none.")
     images = source["image"] and [adaslic.read(path, **reading) for path in source["image"]]
     return adaslic.from_labels(labels, **{**source, "image": images}, compute=compute)

@@ -1,6 +1,7 @@
 """Options that several commands share."""
 
 import inspect
+import json
 from collections.abc import Callable
 from functools import wraps
 from typing import Annotated, Any
@@ -10,12 +11,16 @@ from typer import Option
 from adaslic.errors import InputError
 
 Frame = Annotated[int | None, Option(help="The time point or volume to read from a 4D file, from 0.")]
-Series = Annotated[str | None, Option(help="The series to read from a DICOM folder that holds several.")]
+Series = Annotated[
+    str | None, Option(help="The series to read from a folder or file that holds several, from 0.")
+]
 Level = Annotated[int, Option(help="The pyramid level to read from an OME-Zarr image.")]
 AsChannels = Annotated[bool, Option("--as-channels", help="Read the volumes of a 4D file as channels.")]
 Overwrite = Annotated[
     bool, Option("--overwrite", help="Replace an earlier result, once the new one is whole.")
 ]
+Mask = Annotated[str | None, Option(metavar="FILE", help='Segment only here. "auto" leaves out the air.')]
+Window = Annotated[tuple[float, float] | None, Option(metavar="LOW HIGH", help="The values that matter.")]
 Name = Annotated[str, Option(help="The name of the labels in an OME-Zarr store.")]
 
 
@@ -70,16 +75,12 @@ def segmenting(
         list[str] | None,
         Option("--set", metavar="NAME=VALUE", help="A method's setting, such as canny.sigma=2."),
     ] = None,
-    mask: Annotated[
-        str | None, Option(metavar="FILE", help='Segment only here. "auto" leaves out the air.')
-    ] = None,
+    mask: Mask = None,
     mask_label: Annotated[
         list[int] | None, Option(help="Use only this label of the mask. Repeatable.")
     ] = None,
     spacing: Annotated[str | None, Option(metavar="Z,Y,X", help="In place of the file's spacing.")] = None,
-    window: Annotated[
-        tuple[float, float] | None, Option(metavar="LOW HIGH", help="The values that matter.")
-    ] = None,
+    window: Window = None,
     per_slice: Annotated[bool, Option("--per-slice", help="Segment each slice on its own.")] = False,
     slice_axis: Annotated[int | None, Option(help="For --per-slice: 0 is z. Default: the thickest.")] = None,
     seed: Annotated[int, Option(help="For adaslic's random darts.")] = 0,
@@ -136,8 +137,6 @@ def numbers(option: str, text: str, kind: type) -> Any:
 
 
 def _assignment(text: str) -> tuple[str, Any]:
-    import json
-
     name, equals, value = text.partition("=")
     if not equals:
         raise InputError(f"--set takes NAME=VALUE; got {text!r}.")

@@ -1,3 +1,5 @@
+"""`adaslic segment`."""
+
 import time
 from contextlib import suppress
 from typing import Annotated, Any

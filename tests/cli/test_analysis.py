@@ -59,6 +59,7 @@ def test_paint_reads_a_table_as_a_spreadsheet_saves_it(tmp_path):
         ("features labels.nii.gz t.csv --edges t.csv", "its own file"),
         ("features labels.nii.gz t.csv --measure scan.nii.gz", "adc=adc.nii.gz"),
         ("features labels.nii.gz t.csv --quantile 0.5", "need an image"),
+        ("features labels.nii.gz t.csv --level 1", "apply to --image"),
         ("features scan.nii.gz t.csv", "whole numbers"),
         ("paint labels.nii.gz mine.csv p.nii.gz -c size", "it has label, grade"),
         ("paint labels.nii.gz mine.csv p.nii.gz -c grade", "label 10 has no value"),

@@ -56,16 +56,20 @@ def test_labels_are_added_in_place():
         ("scan.nii.gz", "Give an output"),
         ("scan.nii.gz scan.nii.gz --overwrite", "scan.nii.gz"),
         ("scan.nii.gz out.xyz", "out.xyz"),
-        ("scan.nii.gz out.zarr -n 0", "n_segments"),
+        ("scan.nii.gz out.zarr -n 0", "--n-segments must"),
         ("scan.nii.gz out.zarr -n many", "--n-segments"),
         ("scan.nii.gz out.zarr -n 999999", "more than"),
-        ("scan.nii.gz out.zarr -n 9 --size 4", "only one"),
-        ("scan.nii.gz out.zarr --size nan", "size"),
+        ("scan.nii.gz out.zarr -n 9 --size 4", "--n-segments and --size each"),
+        ("scan.nii.gz out.zarr --size nan", "--size must"),
         ("scan.nii.gz out.zarr --method watershed", "watershed"),
         ("scan.nii.gz out.zarr --method slic --r-min 4", "r_min"),
         ("scan.nii.gz out.zarr --method adaslic --set canny.sigma=wide", "sigma"),
         ("scan.nii.gz out.zarr --spacing 1,x,1", "--spacing"),
         ("scan.nii.gz out.zarr --chunks 8,8", "chunks"),
+        ("scan.nii.gz out.zarr --size 3 --min-size 9", "--min-size 9.0 is above --size 3.0"),
+        ("scan.nii.gz out.zarr --mask-label 2", "give --mask too"),
+        ("scan.nii.gz out.zarr --slice-axis 5", "--slice-axis can"),
+        ("n_segments out.zarr", "/n_segments does not exist"),
         ("scan.nii.gz out.nii --keep-stages", ".zarr"),
     ],
 )
@@ -75,6 +79,17 @@ def test_a_refusal_is_one_line_and_leaves_nothing(arguments, cause, tmp_path, ca
     (line,) = capsys.readouterr().err.splitlines()
     assert cause in line
     assert sorted(path.name for path in tmp_path.iterdir()) == ["broken.nii.gz", "scan.nii.gz"]
+
+
+def test_an_ambiguous_file_gets_advice_that_works_on_the_command_line(capsys):
+    nibabel.save(nibabel.Nifti1Image(np.stack([blobs(), blobs() // 128]).T, AFFINE), "two.nii")
+    assert main(["segment", "two.nii", "out.nii"]) == 2
+    assert capsys.readouterr().err.endswith("--frame N, or use them all with --as-channels.\n")
+    assert main(["segment", "scan.nii.gz", "out.nii", "--mask", "two.nii"]) == 2
+    assert capsys.readouterr().err.endswith("`adaslic convert FILE one.zarr --frame N`.\n")
+    assert main(["convert", "two.nii", "one.zarr", "--frame", "1"]) == 0
+    assert main(["segment", "scan.nii.gz", "out.nii", "--mask", "one.zarr"]) == 0
+    np.testing.assert_array_equal(adaslic.read("out.nii").data > 0, blobs() // 128)
 
 
 def test_the_demo_writes_a_store_labels_and_a_picture(tmp_path, capsys):
