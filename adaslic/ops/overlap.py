@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from adaslic.ops.jit import formula, kernel
+from adaslic.ops.regions import floats
 from adaslic.ops.space import Triple, triple
 
 _TOLERANCE = 2  # voxels, for boundary recall
@@ -159,6 +160,5 @@ def tally(labels: np.ndarray, truth: np.ndarray, image: np.ndarray, linked: Trip
     pairs, counts, runs = _count_pairs(*flat, marks, rows, width, faces, changes + rows.size)
     values = np.empty((len(pairs), len(image), 3))
     for number, channel in enumerate(image):
-        exact = np.array(channel, np.float32 if np.can_cast(channel.dtype, np.float32) else float, order="C")
-        values[:, number] = _sum_values(runs, exact.reshape(-1), len(pairs))
+        values[:, number] = _sum_values(runs, floats(channel).reshape(-1), len(pairs))
     return Tally(pairs, counts, _count_boundaries(marks, rows, width, near), values)

@@ -10,9 +10,10 @@ from functools import cached_property, partial
 from typing import Any
 
 from adaslic.errors import InputError
-from adaslic.ops.space import Triple, triple
+from adaslic.ops.space import Triple
 from adaslic.pipeline.blocks import whole_strides
 from adaslic.pipeline.checks import check_count
+from adaslic.pipeline.fields import shape_3d
 from adaslic.storage.location import Location
 
 Task = Callable[[], Any]
@@ -91,7 +92,7 @@ class Compute:
         sides = list(self.chunks) if isinstance(self.chunks, Sequence) else [self.chunks] * 3
         if len(sides) != 3 and (len(sides), shape[0]) != (2, 1):
             raise InputError(f"chunks must be one number, or one per spatial axis; got {self.chunks}.")
-        return whole_strides(triple([1, *sides][-3:]))
+        return whole_strides(shape_3d(sides))
 
 
 class Scheduler:

@@ -1,14 +1,15 @@
 """Fields: volume-sized arrays that tasks read and write by the box, in NumPy or in Zarr alike."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from typing import Any, Protocol
 
 import numpy as np
 
-from adaslic.ops.space import Triple
+from adaslic.ops.space import Triple, triple
 from adaslic.pipeline.blocks import NONE, Box
+from adaslic.storage.volume import Volume
 
 
 class Readable(Protocol):
@@ -85,5 +86,14 @@ class Converted:
 
 def field_of(array: Any, shape: tuple[int, ...], channels: int | None = None) -> Field:
     """A whole array, given its spatial shape in 2D or 3D."""
-    z, y, x = (1, *shape)[-3:]
-    return Field(array, (z, y, x), channels, planar=len(shape) == 2)
+    return Field(array, shape_3d(shape), channels, planar=len(shape) == 2)
+
+
+def shape_3d(shape: Sequence[int]) -> Triple:
+    """A 2D shape gets a depth of 1."""
+    return triple((1, *shape)[-3:])
+
+
+def spacing_3d(volume: Volume) -> tuple[float, ...]:
+    """Any spacing serves for the depth of a 2D image, since nothing crosses it."""
+    return (volume.spacing[0], *volume.spacing)[-3:]

@@ -14,7 +14,7 @@ from adaslic.ops.scale import unscale
 from adaslic.ops.space import Space, Triple, triple
 from adaslic.pipeline.blocks import EVERY, Box
 from adaslic.pipeline.checks import check_positive
-from adaslic.pipeline.fields import Field
+from adaslic.pipeline.fields import Field, spacing_3d
 from adaslic.pipeline.run import running
 from adaslic.pipeline.settings import Canny, Diffusion
 from adaslic.pipeline.stages.distance import distance_halo, finite_cap, measure_block
@@ -99,9 +99,9 @@ def distance_transform(edges: Any, max_distance: float | None = None, spacing: S
 
 
 def _prepared(image: Any, spacing: Spacing) -> tuple[da.Array, Space]:
-    sides = Volume(image, spacing).spacing
+    sides = spacing_3d(Volume(image, spacing))
     array = da.asarray(image)[(None,) * (3 - image.ndim)]
-    return array, Space.of(triple(array.shape), (sides[0], *sides)[-3:])
+    return array, Space.of(triple(array.shape), sides)
 
 
 def _surveyed(array: da.Array, space: Space) -> Scan:

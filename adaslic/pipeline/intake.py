@@ -13,10 +13,10 @@ from typing import Any
 import numpy as np
 from isal.isal_zlib import crc32
 
-from adaslic.ops.space import Triple, triple
+from adaslic.ops.space import Triple
 from adaslic.pipeline.blocks import NONE, Box, Grid, dividing, multiple_of
 from adaslic.pipeline.compute import Threads
-from adaslic.pipeline.fields import Field, field_of
+from adaslic.pipeline.fields import Field, field_of, shape_3d
 from adaslic.pipeline.run import Run
 from adaslic.storage.stream import slabs
 from adaslic.storage.volume import Volume
@@ -26,7 +26,7 @@ def intake(run: Run, volume: Volume, name: str, crop: Box | None = None) -> Any:
     """An array like the volume's. Of a Zarr store, it holds only the part in `crop`."""
     if run.scratch is None and volume.stored is None:
         return run.reachable(volume, name)
-    shape = field_of(None, volume.shape).shape
+    shape = shape_3d(volume.shape)
     grid, unit = run.grid(shape), source_chunks(volume)
     block = grid.block
     if any(side % step and side < length for side, step, length in zip(block, unit, shape, strict=True)):
@@ -63,7 +63,7 @@ def source_chunks(volume: Volume) -> Triple:
     """What is unpacked at once. Tasks read whole ones, so that none is unpacked twice."""
     reader = volume.planes or volume.stored
     chunks = reader.chunks if reader else getattr(volume.data, "chunksize", (1, 1, 1))
-    return triple((1, *chunks[-len(volume.shape) :])[-3:])
+    return shape_3d(chunks[-len(volume.shape) :])
 
 
 def _checksum(voxels: np.ndarray) -> int:

@@ -10,7 +10,7 @@ import numpy as np
 from adaslic.errors import InputError
 from adaslic.ops.space import Space, Triple
 from adaslic.pipeline.checks import check_count, check_positive, check_window
-from adaslic.pipeline.fields import field_of
+from adaslic.pipeline.fields import field_of, shape_3d, spacing_3d
 from adaslic.pipeline.goal import goal_for
 from adaslic.pipeline.intake import intake
 from adaslic.pipeline.methods import METHODS
@@ -112,10 +112,10 @@ class Job:
 
     @property
     def space(self) -> Space:
-        return self._space(field_of(None, self.image.shape).shape)
+        return self._space(shape_3d(self.image.shape))
 
     def _space(self, shape: Triple) -> Space:
-        return Space.of(shape, (self.image.spacing[0], *self.image.spacing)[-3:], self.slice_axis)
+        return Space.of(shape, spacing_3d(self.image), self.slice_axis)
 
     @property
     def least_extent(self) -> tuple[Space, int]:
@@ -144,10 +144,9 @@ class Job:
         assert run.scratch is not None
         image, run_id = self.image, run.scratch.record["id"]
         voxels, scan, outcome = self._segment(run, admit)
-        run = replace(
-            run, scratch=None
-        )  # a rerun clears the store's drafts, so what follows is never replayed
-        chunks = run.chunks(field_of(None, image.shape).shape)[-len(image.shape) :]
+        # A rerun clears the store's drafts, so what follows is never replayed.
+        run = replace(run, scratch=None)
+        chunks = run.chunks(shape_3d(image.shape))[-len(image.shape) :]
         write_labels(run, outcome.labelling, scan.crop, field_of(store.create_labels(chunks), image.shape))
 
         def create(name: str, shape: tuple[int, ...], dtype: Any) -> Any:
@@ -176,7 +175,7 @@ class Job:
             admit(self._space(crop.shape), 1)
         voxels = intake(run, image, "image", crop)
         raw = field_of(voxels, image.shape, image.n_channels)
-        spacing = (image.spacing[0], *image.spacing)[-3:]
+        spacing = spacing_3d(image)
         if request.auto_mask:
             mask = Mask(auto_mask(run, raw, spacing))
         scan = survey(run, raw, spacing, mask, self.slice_axis, request.window, crop)

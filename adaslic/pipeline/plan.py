@@ -12,6 +12,7 @@ from adaslic.ops.space import Space
 from adaslic.pipeline import memory
 from adaslic.pipeline.blocks import Blocking, Grid, shares
 from adaslic.pipeline.compute import Compute, Scheduler
+from adaslic.pipeline.fields import shape_3d
 from adaslic.pipeline.goal import goal_for
 from adaslic.pipeline.intake import source_chunks
 
@@ -239,7 +240,7 @@ def _held(job: "Job") -> int:
 
 def _speed(plan: Plan, space: Space) -> float:
     """Threads, each as good as the share of its work that is not overlap."""
-    sides = zip((1, *plan.block)[-3:], space.shape, strict=True)
+    sides = zip(shape_3d(plan.block), space.shape, strict=True)
     return plan.threads * math.prod(side / min(side + _OVERLAP, length) for side, length in sides)
 
 

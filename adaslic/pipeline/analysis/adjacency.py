@@ -13,7 +13,7 @@ from adaslic.pipeline.analysis.ids import Keys
 from adaslic.pipeline.analysis.passes import Groups, cell_sizes, channel_suffixes, passing
 from adaslic.pipeline.blocks import EVERY, NONE, Box
 from adaslic.pipeline.compute import Compute
-from adaslic.pipeline.fields import Field
+from adaslic.pipeline.fields import Field, Readable
 from adaslic.storage.volume import Volume
 
 
@@ -21,7 +21,8 @@ def adjacency(labels: Volume, ids: np.ndarray, image: Volume | None, compute: Co
     """See `Result.adjacency`."""
     keys, areas = Keys.of(ids), cell_sizes(labels)[1]
     with passing([labels] if image is None else [labels, image], compute) as (run, (field, *images)):
-        parts = run.map("adjacency", partial(_faces, field, keys, images, areas), run.grid(field.shape).boxes)
+        task = partial(_faces, keys.view(field), images, areas)
+        parts = run.map("adjacency", task, run.grid(field.shape).boxes)
     groups = Groups([pairs for pairs, _ in parts])
     sums = groups.reduce(np.add, groups.rows([rows for _, rows in parts]))
     columns = {
@@ -37,11 +38,11 @@ def adjacency(labels: Volume, ids: np.ndarray, image: Volume | None, compute: Co
 
 
 def _faces(
-    labels: Field, keys: Keys, images: Sequence[Field], areas: np.ndarray, box: Box
+    keys: Readable, images: Sequence[Field], areas: np.ndarray, box: Box
 ) -> tuple[np.ndarray, np.ndarray]:
-    outer = box.grow(NONE, EVERY).clip(labels.shape)
+    outer = box.grow(NONE, EVERY).clip(keys.shape)
     values = images[0].read(outer) if images else np.empty(0, np.float32)
-    return shared_faces(keys.encode(labels.read(outer)[0]), values, box.shape, areas)
+    return shared_faces(keys.read(outer), values, box.shape, areas)
 
 
 def edge_index(ids: np.ndarray, pairs: pd.DataFrame) -> np.ndarray:

@@ -17,7 +17,7 @@ from adaslic.pipeline.analysis.ids import Keys, find_ids
 from adaslic.pipeline.analysis.passes import Groups, cell_sizes, passing
 from adaslic.pipeline.blocks import Box
 from adaslic.pipeline.compute import Compute
-from adaslic.pipeline.fields import Field
+from adaslic.pipeline.fields import Field, Readable
 from adaslic.pipeline.result import Result
 from adaslic.storage.read import as_volume
 from adaslic.storage.resample import onto
@@ -82,7 +82,9 @@ def evaluate(
     with passing([*volumes.values()], compute) as (run, fields):
         shape = fields[0].shape
         linked = triple([length > 1 for length in shape])
-        task = partial(_tally, dict(zip(volumes, fields, strict=True)), Keys.of(result.ids), classes, linked)
+        named = dict(zip(volumes, fields, strict=True))
+        known = classes.view(named["truth"]) if truth is not None else None
+        task = partial(_tally, Keys.of(result.ids).view(fields[0]), known, named.get("image"), linked)
         parts = run.map("evaluate", task, run.grid(shape).boxes)
 
     pairs = Groups([part.pairs for part in parts])
@@ -127,15 +129,14 @@ def _as_result(
     )
 
 
-def _tally(fields: dict[str, Field], keys: Keys, classes: Keys, linked: Triple, box: Box) -> Tally:
+def _tally(keys: Readable, classes: Readable | None, image: Field | None, linked: Triple, box: Box) -> Tally:
     outer = box.grow(triple(np.multiply(linked, HALO)))
     labels, truth = np.zeros((2, *outer.shape), np.uint32)
-    inside = outer.clip(fields["labels"].shape)
-    labels[inside.within(outer)] = keys.encode(fields["labels"].read(inside)[0])
-    if "truth" in fields:
-        truth[inside.within(outer)] = classes.encode(fields["truth"].read(inside)[0])
-    image = fields["image"].read(box) if "image" in fields else np.empty((0, *box.shape))
-    return tally(labels, truth, image, linked)
+    inside = outer.clip(keys.shape)
+    labels[inside.within(outer)] = keys.read(inside)
+    if classes is not None:
+        truth[inside.within(outer)] = classes.read(inside)
+    return tally(labels, truth, image.read(box) if image else np.empty((0, *box.shape)), linked)
 
 
 def _adherence(owners: np.ndarray, classes: np.ndarray, overlaps: np.ndarray, sizes: np.ndarray) -> dict:

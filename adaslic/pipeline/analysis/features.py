@@ -14,7 +14,7 @@ from adaslic.pipeline.analysis.passes import Groups, cell_sizes, channel_suffixe
 from adaslic.pipeline.analysis.quantiles import checked_shares, find_quantiles
 from adaslic.pipeline.blocks import Box
 from adaslic.pipeline.compute import Compute
-from adaslic.pipeline.fields import Field
+from adaslic.pipeline.fields import Field, Readable
 from adaslic.storage.resample import onto
 from adaslic.storage.volume import Volume
 
@@ -22,8 +22,8 @@ _MOST_CLASSES = 2000
 
 
 class _Truth(NamedTuple):
-    field: Field
-    classes: np.ndarray
+    ranks: Readable  # of each voxel's class, from 1
+    classes: int
 
 
 class _Part(NamedTuple):
@@ -52,16 +52,15 @@ def features(
     classes = _classes(segmentation[0], compute) if segmentation else np.empty(0, int)
     keys = Keys.of(ids)
     with passing([labels, *measured.values(), *segmentation], compute) as (run, (field, *others)):
-        known = _Truth(others.pop(), classes) if segmentation else None
-        parts = run.map(
-            "features", partial(_measure, field, keys, others, known), run.grid(field.shape).boxes
-        )
+        keyed = keys.view(field)
+        known = _Truth(Keys(classes).view(others.pop()), len(classes)) if segmentation else None
+        parts = run.map("features", partial(_measure, keyed, others, known), run.grid(field.shape).boxes)
         groups = Groups([part.keys for part in parts])
         rows = groups.rows([part.shapes for part in parts])
         sums = groups.reduce(np.add, rows[:, :4])
         starts, stops = groups.reduce(np.minimum, rows[:, 4:7]), groups.reduce(np.maximum, rows[:, 7:])
         if shares.size:
-            found = find_quantiles(run, field, keys, others, groups.keys, sums[:, 0], starts, stops, shares)
+            found = find_quantiles(run, keyed, others, groups.keys, sums[:, 0], starts, stops, shares)
 
     columns = _geometry(labels, sums, starts, stops)
     names = [(prefix, suffix) for prefix, volume in measured.items() for suffix in channel_suffixes(volume)]
@@ -94,15 +93,14 @@ def _classes(truth: Volume, compute: Compute | None) -> np.ndarray:
     return classes
 
 
-def _measure(labels: Field, keys: Keys, images: Sequence[Field], truth: _Truth | None, box: Box) -> _Part:
-    runs = stretches(keys.encode(labels.read(box)[0]))
+def _measure(keys: Readable, images: Sequence[Field], truth: _Truth | None, box: Box) -> _Part:
+    runs = stretches(keys.read(box))
     sums, counts = [], np.empty((0, 0), np.uint32)
     for image in images:  # a block with no label is not worth reading
         block = image.read(box) if runs.keys.size else np.empty((image.channels or 1, 0, 1))
         sums += [moments(runs, channel) for channel in block]
     if truth is not None:
-        ranks = Keys(truth.classes).encode(truth.field.read(box)[0])
-        counts = class_counts(runs, ranks, len(truth.classes) + 1)[:, 1:].astype(np.int64)
+        counts = class_counts(runs, truth.ranks.read(box), truth.classes + 1)[:, 1:].astype(np.int64)
     return _Part(runs.keys, shapes(runs, box.shape[1], box.start), sums, counts)
 
 

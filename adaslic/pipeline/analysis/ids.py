@@ -1,6 +1,6 @@
 """Label ids, and the keys that kernels see in their place: small uint32 in the same order, 0 for none."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 
 import numpy as np
@@ -9,7 +9,7 @@ from adaslic.errors import InputError
 from adaslic.pipeline.analysis.passes import passing
 from adaslic.pipeline.blocks import Box
 from adaslic.pipeline.compute import Compute
-from adaslic.pipeline.fields import Field
+from adaslic.pipeline.fields import Converted, Field, Readable
 from adaslic.storage.volume import Volume
 
 
@@ -36,6 +36,10 @@ class Keys:
         ranks = np.searchsorted(self.ranked, values)
         keys = np.where(self.ranked.take(ranks, mode="clip") == values, ranks + 1, 0).astype(np.uint32)
         return np.repeat(keys, np.diff(starts, append=labels.size)).reshape(labels.shape)
+
+    def view(self, labels: Field) -> Readable:
+        """A field of labels, with its one channel, as (z, y, x) keys."""
+        return Converted(replace(labels, channels=None), self.encode)
 
     def decode(self, keys: np.ndarray) -> np.ndarray:
         return keys.astype(np.int64) - self.offset if self.ranked is None else self.ranked[keys - 1]

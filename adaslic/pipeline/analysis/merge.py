@@ -1,7 +1,6 @@
 """Coarser supervoxels from finer ones: one pass to measure them, then the merges of `refined`."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
@@ -13,12 +12,11 @@ from adaslic.ops.cluster import add_rows
 from adaslic.ops.faces import contact_areas
 from adaslic.ops.graph import components
 from adaslic.ops.moments import means_of, region_moments
-from adaslic.ops.space import Triple
 from adaslic.pipeline.analysis.ids import Keys
 from adaslic.pipeline.analysis.passes import passing
 from adaslic.pipeline.blocks import NONE, Box
 from adaslic.pipeline.compute import Compute
-from adaslic.pipeline.fields import Field
+from adaslic.pipeline.fields import Readable, spacing_3d
 from adaslic.pipeline.goal import Goal
 from adaslic.pipeline.job import slice_axis_of
 from adaslic.pipeline.stages.merge import budget_for, merger_for, spatial_weights
@@ -26,21 +24,6 @@ from adaslic.pipeline.stages.survey import Mask, Scan, survey
 from adaslic.storage.volume import Volume
 
 _SAMPLES = 2**13
-
-
-@dataclass(frozen=True, eq=False)
-class _Keyed:
-    """A view of labels as keys."""
-
-    labels: Field
-    keys: Keys
-
-    @property
-    def shape(self) -> Triple:
-        return self.labels.shape
-
-    def read(self, box: Box) -> np.ndarray:
-        return self.keys.encode(self.labels.read(box)[0])
 
 
 def coarser(
@@ -79,12 +62,12 @@ def _measure(
     compute: Compute | None,
 ) -> tuple[Scan, np.ndarray, np.ndarray, np.ndarray]:
     """The moments of each id, and the rows of those that touch with their areas."""
-    keys, spacing = Keys.of(ids), (labels.spacing[0], *labels.spacing)[-3:]
+    keys, spacing = Keys.of(ids), spacing_3d(labels)
     axis = slice_axis_of(settings.get("per_slice", False), labels)
     window = settings.get("window") if image else (2.0**100, 2.0**101)  # with no image, all is one tone
     with passing([labels, image or labels], compute) as (run, (field, raw)):
-        scan = survey(run, raw, spacing, Mask(_Keyed(field, keys)), axis, window)
-        task = partial(_measure_block, _Keyed(field.crop(scan.crop), keys), scan)
+        scan = survey(run, raw, spacing, Mask(keys.view(field)), axis, window)
+        task = partial(_measure_block, keys.view(field.crop(scan.crop)), scan)
         parts = run.map("measure", task, run.grid(scan.space.shape).boxes)
     places = keys.encode(ids)
     rows = np.zeros(int(places[-1]) + 1, np.uint32)
@@ -100,10 +83,9 @@ def _measure(
     )
 
 
-def _measure_block(labels: _Keyed, scan: Scan, box: Box) -> tuple[np.ndarray, ...]:
+def _measure_block(labels: Readable, scan: Scan, box: Box) -> tuple[np.ndarray, ...]:
     outer = box.grow(NONE, scan.space.linked).clip(labels.shape)
     keys = labels.read(outer)
     inside = np.ascontiguousarray(keys[box.within(outer)])
-    return *region_moments(inside, scan.image.read(box), box.start), *contact_areas(
-        keys, box.shape, scan.space
-    )
+    found, moments = region_moments(inside, scan.image.read(box), box.start)
+    return found, moments, *contact_areas(keys, box.shape, scan.space)

@@ -13,6 +13,7 @@ from adaslic.errors import InputError
 from adaslic.ops.outline import display_range, draw_plane
 from adaslic.pipeline.analysis.passes import boxes_of
 from adaslic.pipeline.checks import check_count, check_window
+from adaslic.pipeline.fields import shape_3d
 from adaslic.storage.formats import MARK
 from adaslic.storage.volume import Volume
 
@@ -73,7 +74,7 @@ def views(volume: Volume) -> list[View]:
         planes = [(z, y, x, "AR"), (y, z, x, "SR"), (x, z, y, "SA")]
     else:
         steps, planes = dict.fromkeys(range(3), 1), [(0, 1, 2, ""), (1, 0, 2, ""), (2, 0, 1, "")]
-    shape = (1, *volume.shape)[-3:]
+    shape = shape_3d(volume.shape)
     planes = [p for p in planes if shape[p[1]] > 1 and shape[p[2]] > 1] or [p for p in planes if p[0] == 0]
     return [
         View(None if skip else across, (down - skip, right - skip), (steps[down], steps[right]), letters)

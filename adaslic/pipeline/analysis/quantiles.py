@@ -10,9 +10,8 @@ import numpy as np
 from adaslic.errors import InputError
 from adaslic.ops.regions import collect, floats, quantiles, stretches
 from adaslic.ops.space import Triple, triple
-from adaslic.pipeline.analysis.ids import Keys
 from adaslic.pipeline.blocks import Box, Grid
-from adaslic.pipeline.fields import Field
+from adaslic.pipeline.fields import Field, Readable
 from adaslic.pipeline.run import Run
 
 
@@ -25,8 +24,7 @@ def checked_shares(given: Any) -> np.ndarray:
 
 def find_quantiles(
     run: Run,
-    labels: Field,
-    keys: Keys,
+    keys: Readable,
     images: Sequence[Field],
     present: np.ndarray,
     sizes: np.ndarray,
@@ -38,7 +36,7 @@ def find_quantiles(
 
     A task takes the regions that begin in one block, up to two blocks' worth of voxels.
     """
-    grid = run.grid(labels.shape)
+    grid = run.grid(keys.shape)
     budget = 2 * math.prod(grid.box(0).shape)
     batches = [
         batch
@@ -48,7 +46,7 @@ def find_quantiles(
     ]
     found = run.map(
         "quantiles",
-        partial(_quantiles, labels, keys, images, grid.block, shares),
+        partial(_quantiles, keys, images, grid.block, shares),
         [present[rows] for rows in batches],
         [sizes[rows] for rows in batches],
         [Box(triple(starts[rows].min(axis=0)), triple(stops[rows].max(axis=0))) for rows in batches],
@@ -57,8 +55,7 @@ def find_quantiles(
 
 
 def _quantiles(
-    labels: Field,
-    keys: Keys,
+    keys: Readable,
     images: Sequence[Field],
     block: Triple,
     shares: np.ndarray,
@@ -66,12 +63,12 @@ def _quantiles(
     sizes: np.ndarray,
     bounds: Box,
 ) -> np.ndarray:
-    grid, ends = Grid(labels.shape, block), np.concatenate([[0], np.cumsum(sizes)])
+    grid, ends = Grid(keys.shape, block), np.concatenate([[0], np.cumsum(sizes)])
     cursors = ends[:-1].copy()
     values: list[np.ndarray] = []
     for number in grid.touching(bounds):
         box = grid.box(number).meet(bounds)
-        runs = stretches(keys.encode(labels.read(box)[0]))
+        runs = stretches(keys.read(box))
         rows = np.searchsorted(wanted, runs.keys).clip(max=len(wanted) - 1)
         if not (mine := wanted[rows] == runs.keys).any():
             continue
