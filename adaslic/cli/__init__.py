@@ -33,9 +33,9 @@ _KEYWORD = re.compile(
     r"|(?:size|mask|fill)(?==)|(?<=and )size(?= each)|(?<=give )(?:mask|image)(?= too)"
     r"|scheduler(?=, not both)"
     r"|^(?:size|spacing|window|seed|method|compactness|chunks|threads|workers|memory|scheduler|format|at"
-    r"|pixels|channel|fill|quantiles)(?= must | can be | starts ))(?:=|(?=[ ,:]))"
+    r"|pixels|channel|fill|quantiles|sizes)(?= must | can be | starts ))(?:=|(?=[ ,:]))"
 )
-_OPTIONS = {"per_slice": "slice-axis", "quantiles": "quantile"}
+_OPTIONS = {"per_slice": "slice-axis", "quantiles": "quantile", "sizes": "size"}
 _FOR_PYTHON = re.compile(r" \(\w+=(?:N|NAME|True)\)| or adaslic\.read\(FILE, .*(?=\.$)")
 
 

@@ -12,7 +12,7 @@ from adaslic.errors import InputError
 from adaslic.storage import ngff, pyramid
 from adaslic.storage.location import Location
 from adaslic.storage.volume import Volume, geometry
-from adaslic.storage.write import refuse_existing
+from adaslic.storage.write import refuse_existing, refuse_labels_over_scan
 
 # Levels are called 0, 1, ... Those that will replace them wait under this prefix.
 _NEXT = "next-"
@@ -116,7 +116,7 @@ def save_image(volume: Volume, out: Location, compute: pyramid.Compute = pyramid
     attrs = ngff.attributes(out)
     prefix, fresh = free_prefix(attrs), not level_paths(attrs)
     if volume.labels and not fresh and not attrs["adaslic"]["labels"]:
-        raise InputError(f"{out} is a scan, and labels never replace one: choose another output.")
+        refuse_labels_over_scan(out)
     try:
         if fresh:
             ngff.put_attributes(out, ngff.stamp(unfinished=True))

@@ -25,6 +25,8 @@ class Location:
     @classmethod
     def of(cls, path: str | os.PathLike[str], options: Mapping[str, Any] | None = None) -> Location:
         text = os.fspath(path).removeprefix("file://")
+        if not text:  # as an unset shell variable gives; it would mean the current folder
+            raise InputError("A path is empty: name a file or folder.")
         if "://" in text:
             return cls(text.rstrip("/"), options)
         # Not resolve(): a link's own name says its format.
@@ -63,6 +65,8 @@ class Location:
         """The fsspec file system, and the path within it."""
         import fsspec
 
+        if self.local:  # url_to_fs would cut the name at "::"
+            return fsspec.filesystem("file"), self.url
         try:
             return fsspec.url_to_fs(self.url, **(self.options or {}))
         except (ImportError, ValueError) as error:

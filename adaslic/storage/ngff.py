@@ -53,7 +53,7 @@ def wrapped(keys: Mapping[str, Any], zarr_format: int) -> dict[str, Any]:
 
 def put_attributes(location: Location, attrs: Mapping[str, Any], zarr_format: Any = 3) -> None:
     """Make a group, or replace its attributes, in one atomic write of its metadata."""
-    documents = {
+    documents: dict[int, dict[str, Any]] = {
         2: {".zattrs": attrs, ".zgroup": {"zarr_format": 2}},
         3: {"zarr.json": {"attributes": attrs, "zarr_format": 3, "node_type": "group"}},
     }

@@ -37,6 +37,8 @@ def onto(volume_like: Any, target: Volume, labels: bool) -> Volume:
     [[1, 1, 2, 2], [3, 3, 4, 4]]
     """
     volume = as_volume(volume_like)
+    if labels:
+        _check_not_backdrop(volume)
     if len(volume.shape) != len(target.shape) and (1, *volume.shape)[-3] == (1, *target.shape)[-3] == 1:
         # One slice, saved once as 2D and once as 3D.
         shape = (*volume.data.shape[: -len(volume.shape)], *(1, *volume.shape)[-len(target.shape) :])
@@ -112,6 +114,16 @@ def _obstacle(volume: Volume, target: Volume) -> str | None:
         if not np.allclose(oriented.affine[:3, :3], assumed[:3, :3], atol=1e-3 * min(oriented.voxel_size)):
             return "OME-Zarr gives no directions to align them by"
     return None
+
+
+def _check_not_backdrop(volume: Volume) -> None:
+    """A store with labels reads as its image, which is not the mask or truth that was meant."""
+    if hasattr(volume.stored, "layout") and not volume.labels:
+        from adaslic.storage.ngff import label_names
+
+        root = volume.stored.root
+        if paths := [str(root / "labels" / name) for name in label_names(root)]:
+            raise InputError(f"{root} is an image with labels: name the labels, as {' or '.join(paths)}.")
 
 
 def _check_axis_order(bare: Volume, scan: Volume) -> None:

@@ -8,13 +8,13 @@ from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from importlib import import_module
 from pathlib import Path
-from typing import Any
+from typing import Any, NoReturn
 
 import numpy as np
 from isal import igzip
 
 from adaslic.errors import InputError
-from adaslic.storage.formats import MARK
+from adaslic.storage.formats import LABELS_MARK, MARK
 from adaslic.storage.location import Location, reading
 from adaslic.storage.stream import slabs
 from adaslic.storage.volume import PathLike, Volume
@@ -47,7 +47,7 @@ def check(
 
             check_replaceable(out, overwrite)
         elif out.exists():
-            refuse_existing(out, _is_ours(out), overwrite)
+            refuse_existing(out, _bears(out, MARK), overwrite)
     return out, kind
 
 
@@ -75,10 +75,14 @@ def refuse_existing(out: object, ours: bool, overwrite: bool) -> None:
         raise InputError(f"{out} exists: choose another output, or pass --overwrite (overwrite=True).")
 
 
-def _is_ours(out: Location) -> bool:
+def refuse_labels_over_scan(out: object) -> NoReturn:
+    raise InputError(f"{out} is a scan or a map, and labels never replace one: choose another output.")
+
+
+def _bears(out: Location, mark: str) -> bool:
     with suppress(InputError), reading(out), out.open() as file:
         unpacked: Any = igzip.open(file) if out.path.suffix.lower() == ".gz" else file
-        return MARK.encode() in unpacked.read(1 << 16)
+        return mark.encode() in unpacked.read(1 << 16)
     return False
 
 
@@ -92,6 +96,8 @@ def save(volume: Volume, path: PathLike, overwrite: bool, storage_options: Mappi
             check(path, overwrite, volume.sources, storage_options)  # another run may just have finished
             save_image(volume, out)
         return
+    if volume.labels and out.exists() and not _bears(out, LABELS_MARK):
+        refuse_labels_over_scan(out)
     if out.local:
         out.path.parent.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(

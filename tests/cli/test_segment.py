@@ -1,7 +1,7 @@
 import nibabel
 import numpy as np
 import pytest
-from phantoms import blobs
+from phantoms import blobs, names
 from PIL import Image
 
 import adaslic
@@ -69,6 +69,7 @@ def test_labels_are_added_in_place():
         ("scan.nii.gz out.zarr --size 3 --min-size 9", "--min-size 9.0 is above --size 3.0"),
         ("scan.nii.gz out.zarr --mask-label 2", "give --mask too"),
         ("scan.nii.gz out.zarr --slice-axis 5", "--slice-axis can"),
+        ("scan.nii.gz out.zarr --mask=", "path is empty"),
         ("n_segments out.zarr", "/n_segments does not exist"),
         ("scan.nii.gz out.nii --keep-stages", ".zarr"),
     ],
@@ -90,6 +91,37 @@ def test_an_ambiguous_file_gets_advice_that_works_on_the_command_line(capsys):
     assert main(["convert", "two.nii", "one.zarr", "--frame", "1"]) == 0
     assert main(["segment", "scan.nii.gz", "out.nii", "--mask", "one.zarr"]) == 0
     np.testing.assert_array_equal(adaslic.read("out.nii").data > 0, blobs() // 128)
+
+
+def test_a_store_is_a_mask_only_by_its_labels(capsys):
+    assert main(["segment", "scan.nii.gz", "a.zarr", "-n", "9"]) == 0
+    assert main(["segment", "scan.nii.gz", "out.nii", "--mask", "a.zarr"]) == 2
+    assert "a.zarr/labels/supervoxels" in capsys.readouterr().err
+    assert (
+        main(
+            ["segment", "scan.nii.gz", "out.nii", "--mask", "a.zarr/labels/supervoxels", "--mask-label", "2"]
+        )
+        == 0
+    )
+    np.testing.assert_array_equal(adaslic.read("out.nii").data > 0, adaslic.open("a.zarr").labels == 2)
+
+
+@pytest.mark.parametrize("suffix", ["nii.gz", "nrrd", "mha", "tif"])
+def test_a_forgotten_output_does_not_cost_a_converted_channel(suffix):
+    adaslic.read("scan.nii.gz").save(f"t2.{suffix}")
+    assert main(["segment", "scan.nii.gz", f"t2.{suffix}", "--overwrite"]) == 2
+    np.testing.assert_array_equal(adaslic.read(f"t2.{suffix}").data, blobs())
+    for count in ("9", "5"):
+        assert main(["segment", "scan.nii.gz", f"out.{suffix}", "-n", count, "--overwrite"]) == 0
+    assert adaslic.read(f"out.{suffix}").data.max() == 5
+
+
+def test_a_local_name_is_taken_literally(tmp_path):
+    (tmp_path / "a").mkdir()
+    (tmp_path / "a/mine").touch()
+    for _ in range(2):
+        assert main(["segment", "scan.nii.gz", "a::[b] *.zarr", "-n", "9", "--overwrite"]) == 0
+    assert names(tmp_path / "a") == ["mine"]
 
 
 def test_the_demo_writes_a_store_labels_and_a_picture(tmp_path, capsys):

@@ -119,3 +119,10 @@ def test_a_sagittal_slice_opens_in_itk(tmp_path, voxels, itk_affine):
     affine = np.array([[3, 0, 0, 10], [0, 0, -0.5, 20], [0, -0.75, 0, 30], [0, 0, 0, 1]])
     Volume(voxels[0], affine=affine).save(tmp_path / "slice.nii")
     np.testing.assert_allclose(itk_affine(sitk.ReadImage(tmp_path / "slice.nii")), affine, atol=1e-6)
+
+
+@pytest.mark.parametrize("labels", [False, True])
+def test_our_own_fourth_axis_comes_back_as_channels(tmp_path, scan, labels):
+    both = scan.with_data(np.stack([scan.data, scan.data + 1]), 0, labels)
+    both.save(tmp_path / "both.nii")
+    np.testing.assert_array_equal(read(tmp_path / "both.nii").data, both.data)

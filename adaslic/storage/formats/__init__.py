@@ -14,6 +14,7 @@ from adaslic.storage.volume import Volume, plain_affine
 
 # Stands in the header of every file that we write. Only such files are ever overwritten.
 MARK = "written by adaslic"
+LABELS_MARK = f"labels {MARK}"
 
 # ITK and DICOM count x to the left and y to the back. The matrix is its own inverse.
 LPS_TO_RAS = np.diag([-1.0, -1.0, 1.0, 1.0])
@@ -29,6 +30,10 @@ _UNITS = {
     25.4: "in inch",
 }
 MILLIMETRES: dict[Any, float] = {unit: float(mm) for mm, units in _UNITS.items() for unit in units.split()}
+
+
+def mark_of(volume: Volume) -> str:
+    return LABELS_MARK if volume.labels else MARK
 
 
 def unplaced(spacing: Sequence[float], unit: str | None) -> dict[str, Any]:

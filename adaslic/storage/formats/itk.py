@@ -18,7 +18,7 @@ import SimpleITK as sitk
 from isal import isal_zlib
 
 from adaslic.errors import InputError
-from adaslic.storage.formats import LPS_TO_RAS, MARK, Choice, leaves_plane
+from adaslic.storage.formats import LPS_TO_RAS, Choice, leaves_plane, mark_of
 from adaslic.storage.location import Location, one_line
 from adaslic.storage.volume import Volume, swap_axes
 
@@ -68,7 +68,7 @@ def write(volume: Volume, path: Path, dtype: np.dtype) -> None:
     image.SetSpacing(sides.tolist())
     image.SetDirection((lps[:ndim, :ndim] / sides).ravel().tolist())
     image.SetOrigin(lps[:ndim, 3].tolist())
-    image.SetMetaData("Comment", MARK)
+    image.SetMetaData("Comment", mark_of(volume))
     try:
         with _complaints_raised():
             sitk.WriteImage(image, str(path), True, 1, imageIO=_io(path))

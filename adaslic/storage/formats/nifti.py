@@ -14,7 +14,7 @@ import numpy as np
 from isal import igzip
 
 from adaslic.errors import InputError
-from adaslic.storage.formats import LPS_TO_RAS, MARK, MILLIMETRES, Choice, leaves_plane, real_dtype
+from adaslic.storage.formats import LPS_TO_RAS, MARK, MILLIMETRES, Choice, leaves_plane, mark_of, real_dtype
 from adaslic.storage.location import Location
 from adaslic.storage.planes import Planes, ReadPlanes
 from adaslic.storage.stream import slabs
@@ -39,7 +39,7 @@ def read(location: Location, choice: Choice) -> Volume:
     _check_length(location, header.get_data_offset() + math.prod(shape) * header.get_data_dtype().itemsize)
 
     frames, components = (*shape[3:5], 1, 1)[:2]
-    marked = isinstance(header, nib.Nifti1Header) and header["descrip"].item() == MARK.encode()
+    marked = isinstance(header, nib.Nifti1Header) and MARK.encode() in header["descrip"].item()
     if marked and choice.frame is None:
         frames, components = 1, frames
     frame = choice.pick_frame(frames, components > 1)
@@ -160,7 +160,7 @@ def write(volume: Volume, path: Path, dtype: np.dtype) -> None:
         header[field] = value
     if not geometry:
         _place(header, swap_axes(volume.affine), volume.unit)
-    header["descrip"] = MARK
+    header["descrip"] = mark_of(volume)
     if volume.labels:
         header.set_intent("label")
     with ExitStack() as stack:

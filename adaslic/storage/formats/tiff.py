@@ -17,7 +17,7 @@ import numpy as np
 import tifffile
 
 from adaslic.errors import InputError
-from adaslic.storage.formats import MARK, MILLIMETRES, Choice, unplaced
+from adaslic.storage.formats import MARK, MILLIMETRES, Choice, mark_of, unplaced
 from adaslic.storage.location import Location
 from adaslic.storage.planes import Planes, ReadPlanes
 from adaslic.storage.stream import slabs
@@ -67,7 +67,7 @@ def _is_truncated(file: Any) -> bool:
 
 
 def _own_record(file: tifffile.TiffFile) -> dict[str, Any]:
-    if file.pages.first.software != MARK or not file.ome_metadata:
+    if MARK not in file.pages.first.software or not file.ome_metadata:
         return {}
     return json.loads(ElementTree.fromstring(file.ome_metadata).findtext("{*}Image/{*}Description", "{}"))
 
@@ -191,6 +191,6 @@ def write(volume: Volume, path: Path, dtype: np.dtype) -> None:
         compressionargs={"level": 1},
         resolution=(10 / volume.voxel_size[-1], 10 / volume.voxel_size[-2]),
         resolutionunit="centimeter",
-        software=MARK,
+        software=mark_of(volume),
         metadata=metadata,
     )
