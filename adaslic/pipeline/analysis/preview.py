@@ -66,9 +66,7 @@ def views(volume: Volume) -> list[View]:
     """Axial, coronal and sagittal, with the patient's right or front on the left; else the array's order."""
     skip = 3 - len(volume.shape)
     directions = volume.affine[:3, :3] / np.linalg.norm(volume.affine[:3, :3], axis=0)
-    # OME-Zarr from other tools has a scale, but no orientation.
-    bare = volume.stored is not None and not volume.nifti and np.allclose(directions, np.eye(3)[::-1])
-    if volume.has_geometry and not bare:
+    if volume.has_geometry and volume.oriented:
         x, y, z = max(itertools.permutations(range(3)), key=lambda p: abs(directions[[0, 1, 2], p]).sum())
         steps = {axis: -1 if directions[world, axis] > 0 else 1 for world, axis in enumerate((x, y, z))}
         planes = [(z, y, x, "AR"), (y, z, x, "SR"), (x, z, y, "SA")]
