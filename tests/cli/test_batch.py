@@ -1,6 +1,8 @@
 from pathlib import Path
 
+import nibabel
 import numpy as np
+from phantoms import blobs
 
 import adaslic
 from adaslic.cli import main
@@ -37,3 +39,11 @@ def test_exit_codes_and_plain_lines(tmp_path, monkeypatch, capsys):
     ):
         code, out, lines = batch(*arguments)
         assert (code, out, len(lines)) == (2, "", 1)
+
+
+def test_a_4d_mask_gets_advice_that_applies_to_it(tmp_path, capsys):
+    scan, mask = tmp_path / "scan.nii", tmp_path / "mask.nii"
+    nibabel.save(nibabel.Nifti1Image(blobs(), None), scan)
+    nibabel.save(nibabel.Nifti1Image(np.stack([blobs()] * 2, -1), None), mask)
+    assert main(["batch", scan, tmp_path / "cohort", "--mask", mask, "--scheduler", "threads"]) == 1
+    assert "adaslic convert" in capsys.readouterr().err

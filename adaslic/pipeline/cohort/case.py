@@ -129,7 +129,7 @@ class Task:
         image = replace(image, sources=(*image.sources, *self._sources))  # which are never written over
         mask: Any = self.case.mask
         if isinstance(mask, Location):
-            mask = read(mask.url, storage_options=mask.options, lazy=not small)
+            mask = as_volume(mask.url, storage_options=mask.options, lazy=not small)
         segment = partial(adaslic.segment, image, **self.recipe.settings, mask=mask, compute=compute)
         into: dict[str, Any] = {"name": self.goal.name, "overwrite": True, "storage_options": options}
         if not is_store(self.goal):
@@ -166,7 +166,7 @@ class Task:
         from PIL import Image
 
         ledger, goal, truth = self.recipe.ledger, self.goal, self.case.truth
-        known = truth and read(
+        known = truth and as_volume(
             truth.url, storage_options=truth.options, lazy=result.volume.stored is not None
         )
         if "features" in goal.tables:
