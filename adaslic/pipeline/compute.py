@@ -89,7 +89,7 @@ class Compute:
         """The `chunks` for a field of this shape, unless they are automatic."""
         if isinstance(self.chunks, str):
             return None
-        sides = list(self.chunks) if isinstance(self.chunks, Sequence) else [self.chunks] * 3
+        sides: list[Any] = list(self.chunks) if isinstance(self.chunks, Sequence) else [self.chunks] * 3
         if len(sides) != 3 and (len(sides), shape[0]) != (2, 1):
             raise InputError(f"chunks must be one number, or one per spatial axis; got {self.chunks}.")
         return whole_strides(shape_3d(sides))
