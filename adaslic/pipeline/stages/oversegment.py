@@ -22,7 +22,7 @@ _ITERATIONS = 1
 _SWEEPS = 2
 _SMALLEST_SIDE = 3  # voxels; a finer start costs time and gains nothing
 _LARGEST_SHARE, _CHEAP_SEEDS = 250, 2**17  # large supervoxels start finer, while that takes few seeds
-_LEAST_TISSUE = 0.5  # a smaller share of tissue makes the start no finer, since air would pay for it too
+_LITTLE_TISSUE = 0.25  # with a smaller share, the count crowds into it, and the start must be finer
 _CRUMB = 1 / 20  # of a seed's share of the voxels
 _MANY = 2**19  # supervoxels; with more, the tables of pieces are most of the memory, so keep fewer
 _CRUMB_AMONG_MANY = 1 / 8
@@ -38,7 +38,7 @@ def oversegment(run: Run, scan: Scan, tissue: Tissue, goal: Goal, settings: Refi
     if scan.voxels > _MANY * mean:
         crumb = _CRUMB_AMONG_MANY
     elif goal.n_segments:
-        mean *= max(tissue.share, _LEAST_TISSUE)
+        mean *= min(max(tissue.share / _LITTLE_TISSUE, 1 / 4), 1)
     voxels = max(mean / settings.oversegment, min(_SMALLEST_SIDE**space.ndim, mean / 2))
     voxels = min(voxels, max(_LARGEST_SHARE, scan.voxels / _CHEAP_SEEDS))
     while voxels >= 2:
