@@ -34,7 +34,7 @@ def calls(image, spacing, side):
     }
     if len(shape) == 2 and find_spec("cv2"):
         found["OpenCV"] = lambda: _opencv(grey, side)
-    if len(shape) == 2 and channels == 1 and find_spec("fast_slic"):
+    if len(shape) == 2 and channels == 1 and count < 2**16 - 1 and find_spec("fast_slic"):  # its limit
         from fast_slic.avx2 import SlicAvx2
 
         colour = np.repeat(last.astype(np.uint8), 3, axis=-1)

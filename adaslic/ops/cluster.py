@@ -31,11 +31,12 @@ _TILE_VOXELS = 2**14  # with sides of at most 2**7, a tile's sums fit in those b
 def windows(centres: np.ndarray, spacing: tuple[float, ...], stride: Triple) -> np.ndarray:
     """Each centre's window c ± S as (start, stop) × axis, in samples of a lattice with this stride."""
     out = np.empty((len(centres), 2, 3), np.int32)
-    for k in range(len(centres)):
-        for axis in range(3):
-            reach = max(centres[k, EXTENT] / spacing[axis], 0.5)
-            out[k, 0, axis] = np.ceil((centres[k, axis] - reach) / stride[axis])
-            out[k, 1, axis] = np.floor((centres[k, axis] + reach) / stride[axis]) + 1
+    for axis in range(3):
+        step, shrink = spacing[axis], 1 / stride[axis]  # strides are powers of two, so this is exact
+        for k in range(len(centres)):
+            reach = max(centres[k, EXTENT] / step, 0.5)
+            out[k, 0, axis] = np.ceil((centres[k, axis] - reach) * shrink)
+            out[k, 1, axis] = np.floor((centres[k, axis] + reach) * shrink) + 1
     return out
 
 
@@ -52,13 +53,13 @@ def bin_boxes(boxes: np.ndarray, origin: Triple, shape: Triple, tile: Triple, ov
     """
     rows, columns = -(-shape[1] // tile[1]), -(-shape[2] // tile[2])
     first = np.zeros(-(-shape[0] // tile[0]) * rows * columns + 2, np.int64)
-    spans = np.zeros((len(boxes), 2, 3), np.int32)
-    for k in range(len(boxes)):
-        for axis in range(3):
+    spans = np.empty((len(boxes), 2, 3), np.int32)
+    for axis in range(3):
+        per_voxel = 1 / tile[axis]  # integer division is slow, and half a voxel outweighs any rounding
+        for k in range(len(boxes)):
             start, stop = _span(boxes, k, axis, origin, shape)
-            if start < stop:
-                spans[k, 0, axis] = start // tile[axis]
-                spans[k, 1, axis] = (min(stop + overlap[axis], shape[axis]) - 1) // tile[axis] + 1
+            end = int((min(stop + overlap[axis], shape[axis]) - 0.5) * per_voxel) + 1
+            spans[k, 0, axis], spans[k, 1, axis] = int((start + 0.5) * per_voxel), end * (start < stop)
     members = np.empty(0, np.uint32)
     for filling in range(2):
         for k in range(len(boxes)):

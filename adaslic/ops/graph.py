@@ -27,14 +27,30 @@ def components(count: int, pairs: np.ndarray, kinds: np.ndarray | None = None) -
 
 def contract(pairs: np.ndarray, groups: np.ndarray) -> np.ndarray:
     """The pairs of different groups that these pairs of nodes connect, each once."""
-    a, b = groups.take(pairs).T
-    return distinct_pairs((np.minimum(a, b).astype(np.int64) << 32 | np.maximum(a, b))[a != b])
+    out = np.empty(len(pairs), np.int64)
+    return distinct_pairs(out[: _contract(pairs, groups, out)])
+
+
+@kernel
+def _contract(pairs: np.ndarray, groups: np.ndarray, out: np.ndarray) -> int:
+    n = 0
+    for i in range(len(pairs)):
+        a, b = np.int64(groups[pairs[i, 0]]), np.int64(groups[pairs[i, 1]])
+        out[n] = min(a, b) << 32 | max(a, b)
+        n += a != b
+    return n
+
+
+@kernel
+def lower(table: np.ndarray, rows: np.ndarray, values: np.ndarray) -> None:
+    """np.minimum.at, which is slow with uint32 rows."""
+    for i in range(rows.size):
+        table[rows[i]] = min(table[rows[i]], values[i])
 
 
 def first_of_each(groups: np.ndarray) -> np.ndarray:
     """The position at which each of the numbers 0..max(groups) first appears."""
-    first = np.full(int(groups.max()) + 1, len(groups))
-    np.minimum.at(first, groups, np.arange(len(groups)))
+    lower(first := np.full(int(groups.max()) + 1, len(groups)), groups, np.arange(len(groups)))
     return first
 
 

@@ -206,15 +206,16 @@ def _contacts(pieces: np.ndarray, linked: Triple, out: np.ndarray) -> int:
     area = (height + 1) * pitch + WIDTH
     planes = np.zeros(2 * area, np.uint32)  # this plane and the last, each after a row and a column of zeros
     recent = np.zeros(_RECENT, np.int64)
-    n = 0
+    behind, n = np.ones(3, np.int64), 0
     for z in range(depth):
         here, back = z % 2 * area + pitch + 1, area if z % 2 else -area
+        behind[0], behind[1] = back, pitch
         for y in range(height):
             row, target = pieces[z, y], planes[here + y * pitch :]
             for x in range(width):
                 target[x] = row[x]
         for at in range(here, here + height * pitch - 1, WIDTH):
-            faces = _new_faces(planes, at, back, pitch, 1) * linked[0]
+            faces = _new_faces(planes, at, back, pitch, 1) if linked[0] else 0
             faces |= _new_faces(planes, at, pitch, back, 1) * linked[1] << WIDTH
             faces |= _new_faces(planes, at, 1, back, pitch) * linked[2] << 2 * WIDTH
             while faces:
@@ -222,9 +223,7 @@ def _contacts(pieces: np.ndarray, linked: Triple, out: np.ndarray) -> int:
                 faces &= faces - 1
                 i = at + (bit & (WIDTH - 1))
                 a = np.int64(planes[np.uint64(i)])
-                b = np.int64(
-                    planes[np.uint64(i - (back if bit < WIDTH else pitch if bit < 2 * WIDTH else 1))]
-                )
+                b = np.int64(planes[np.uint64(i - behind[np.uint64(bit) // np.uint64(WIDTH)])])
                 pair, slot = min(a, b) << 32 | max(a, b), (a * b + a + b) & (_RECENT - 1)
                 out[np.uint64(min(n, out.size - 1))] = pair
                 n += recent[slot] != pair

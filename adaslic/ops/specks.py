@@ -35,7 +35,8 @@ class Specks(NamedTuple):
         count, unknown = len(labels), len(self.names)
         rounds = sums[:, -1].astype(np.int32)
         speck = ((sums[:, 0] < self.below) & (rounds == 0)) | (labels >= UNCOVERED)
-        hosts = np.where(speck, NOBODY, np.searchsorted(self.names, labels).astype(np.uint32))
+        hosts = np.full(count, NOBODY)
+        hosts[~speck] = np.searchsorted(self.names, labels[~speck])
         hosts[cut[speck[cut]]] = unknown
         means = (sums[:, 1:-1] / np.maximum(sums[:, :1], 1)).astype(np.float32)
         spread(hosts, rounds, pairs.copy(), means, self.values)
@@ -44,9 +45,10 @@ class Specks(NamedTuple):
         labels = labels.copy()
         labels[settled] = self.names[hosts[settled]]
         became = components(count, pairs, np.where(waiting, -np.arange(count), labels))
-        ends = waiting.take(pairs)
         beside = np.zeros(count, bool)
-        beside[pairs[ends[:, 0] != ends[:, 1]]] = True
+        if waiting.any():
+            ends = waiting.take(pairs)
+            beside[pairs.take(np.flatnonzero(ends[:, 0] != ends[:, 1]), axis=0)] = True
         rim = np.flatnonzero(beside & settled)
         kept = int(became.max()) + 1
         became[rim] = np.arange(kept, kept + rim.size)

@@ -13,8 +13,8 @@ from adaslic.ops.space import MAX_STRIDE, Triple, triple
 
 NONE: Triple = (0, 0, 0)
 EVERY: Triple = (1, 1, 1)
-_SMALLEST_SHARE = 2**16  # voxels; less work than this does not repay a task
-_LARGEST_SHARE = 2**22
+_SMALLEST_SHARE = 2**18  # voxels; less work than this does not repay a task
+_LARGEST_SHARE = 2**21
 _CHUNK = 64**3  # voxels
 
 

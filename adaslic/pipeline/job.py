@@ -130,7 +130,10 @@ class Job:
         lazy = image.planes is None and not isinstance(image.data, np.ndarray)
         if image.stored is None:  # a file or a Dask array, which features and `save` need not read again
             image = replace(image, data=voxels, planes=None)
-        labels = np.zeros(image.shape, np.uint32)
+        # Tasks in memory are never retried, so without a crop the pieces can be renumbered where they are.
+        pieces = outcome.labelling.pieces.array
+        whole = pieces.size == math.prod(image.shape)
+        labels = pieces.reshape(image.shape) if whole else np.zeros(image.shape, np.uint32)
         write_labels(run, outcome.labelling, scan.crop, field_of(labels, image.shape))
         stages = write_stages(run, outcome, scan.crop, image, lambda name, *array: np.zeros(*array))
         if lazy:

@@ -10,6 +10,7 @@ import numpy as np
 from adaslic.ops import pieces as kernels
 from adaslic.ops.cluster import add_rows
 from adaslic.ops.faces import contact_areas
+from adaslic.ops.graph import lower
 from adaslic.ops.moments import moments
 from adaslic.ops.space import Space, Triple
 from adaslic.ops.specks import Graph, Specks
@@ -96,7 +97,8 @@ def find_pieces(
     """
     grid, field = run.grid(space.shape), run.field("pieces", space.shape, np.uint32)
     task = partial(_find, image, space, detail, least, field)
-    parts = run.map("pieces", task, labellers, specks or [None] * len(labellers), grid.boxes)
+    settlers: Sequence[Specks | None] = specks or [*[None] * len(labellers)]
+    parts = run.map("pieces", task, labellers, settlers, grid.boxes)
     groups = stitch([part.seams for part in parts], [len(part.labels) for part in parts])
     rank, count = _rank(parts, groups, least * detail)
 
@@ -121,7 +123,7 @@ def _rank(parts: Sequence[_Found], groups: Sequence[np.ndarray], least: int) -> 
     total, never = max(int(group.max(initial=0)) for group in groups) + 1, np.iinfo(np.int64).max
     first, sizes = np.full(total, never), np.zeros(total, np.int64)
     for part, group in zip(parts, groups, strict=True):
-        np.minimum.at(first, group, part.first)
+        lower(first, group, part.first)
         if least:
             np.add.at(sizes, group, part.sums[:, 0])
     first[sizes < least] = never
@@ -153,7 +155,7 @@ def _find(
         if specks is not None:
             graph = Graph(labels, np.column_stack([sums, np.zeros(len(sums), int)]), pairs)
             (labels, sums, pairs), names = specks.settle(graph, np.append(seams.pieces, 0))
-            np.minimum.at(earliest := np.full(len(labels), first[0]), names, first)
+            lower(earliest := np.full(len(labels), first[0]), names, first)
             first, seams = earliest, Seams(seams.voxels, names[seams.pieces])
             kernels.paint_runs(runs, names, pieces)
         out.write(box, pieces[box.within(outer)])
