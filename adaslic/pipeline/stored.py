@@ -24,7 +24,7 @@ from adaslic.storage import ngff
 from adaslic.storage.chunkfiles import DamagedScratch
 from adaslic.storage.location import Location
 from adaslic.storage.lock import Lock
-from adaslic.storage.scratch import Scratch
+from adaslic.storage.scratch import PREFIX, Scratch
 from adaslic.storage.store import ResultStore
 from adaslic.storage.volume import PathLike
 from adaslic.storage.write import check_place
@@ -37,7 +37,9 @@ def run_stored(
 ) -> Location:
     """`store_for(overwrite=...)` checks the output. Returns where the result is."""
     place = store_for(overwrite=True)  # a folder that is not ours gets no lock file
-    parent = Location.of(compute.scratch, options) if compute.scratch else place.root
+    # A temporary store keeps its scratch until it is removed, so that a run that dies exporting can resume.
+    temporary = place.root.parent.name.startswith(PREFIX)
+    parent = Location.of(compute.scratch, options) if compute.scratch and not temporary else place.root
     with Lock(place.root) as lock:
         scratch = Scratch(
             place.root if place.root.holds(parent) else parent, place.group, _fingerprint(job, compute)
@@ -59,8 +61,9 @@ def run_stored(
             elif scratch.record:
                 log.info("The work so far is kept in %s. The same command continues it.", scratch.home)
             raise
-        scratch.clear()
-        Scratch(place.root, place.group).clear()  # of a run that had no --scratch
+        if not temporary:
+            scratch.clear()
+            Scratch(place.root, place.group).clear()  # of a run that had no --scratch
     return store.root
 
 

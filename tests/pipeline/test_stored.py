@@ -18,6 +18,7 @@ import adaslic
 from adaslic import Compute, InputError, Volume
 from adaslic.cli import main
 from adaslic.pipeline import memory
+from adaslic.pipeline.stored import temporary_store
 
 IMAGE = blobs((40, 50, 140))  # wide enough for a pyramid
 
@@ -192,6 +193,17 @@ def test_a_full_disk_keeps_the_finished_stages(tmp_path):
     labels, ran = segment(tmp_path / "a.zarr")
     assert ran[:2] == ["read-image", "edges"]
     np.testing.assert_array_equal(labels, expected())
+
+
+def test_a_run_that_dies_while_it_exports_a_file_resumes(tmp_path):
+    with pytest.raises(Interrupt), temporary_store(tmp_path / "labels.nii", Compute()) as store:
+        segment(store)
+        raise Interrupt
+    with temporary_store(tmp_path / "labels.nii", Compute()) as store:
+        labels, stages = segment(store, overwrite=True)
+    assert "cluster" not in stages
+    np.testing.assert_array_equal(labels, expected())
+    assert not list(tmp_path.iterdir())
 
 
 def test_a_job_without_room_for_its_scratch_is_refused(tmp_path, monkeypatch):

@@ -89,7 +89,7 @@ def find_pieces(
     labellers: Sequence[Labeller],
     detail: bool = False,
     least: int = 1,
-    specks: Sequence[Specks] | None = None,
+    specks: Sequence[Specks | None] = (),
 ) -> Pieces:
     """In `detail`, pieces of fewer than `least` voxels are left out, and share the label after the last.
 
@@ -97,8 +97,7 @@ def find_pieces(
     """
     grid, field = run.grid(space.shape), run.field("pieces", space.shape, np.uint32)
     task = partial(_find, image, space, detail, least, field)
-    settlers: Sequence[Specks | None] = specks or [*[None] * len(labellers)]
-    parts = run.map("pieces", task, labellers, settlers, grid.boxes)
+    parts = run.map("pieces", task, labellers, specks or [None] * len(labellers), grid.boxes)
     groups = stitch([part.seams for part in parts], [len(part.labels) for part in parts])
     rank, count = _rank(parts, groups, least * detail)
 

@@ -107,7 +107,7 @@ def survey(
     if not voxels:
         raise InputError("The image has no finite voxel" + " inside the mask" * (mask is not None) + ".")
     if not_finite:
-        logging.getLogger("adaslic").warning("%d voxels are NaN or infinite, and get label 0.", not_finite)
+        logging.getLogger("adaslic").warning("%d voxels are NaN or infinite, and are left out.", not_finite)
 
     samples = np.concatenate([part.samples for part in parts], axis=1)
     ranges = np.array([window or robust_range(channel) for channel in samples], float)
