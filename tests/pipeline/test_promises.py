@@ -75,7 +75,7 @@ def test_every_stage_of_adaslic_runs_in_several_blocks(max_distance):
 
 @every_method
 def test_threads_do_not_change_the_labels(method):
-    image, tasks = blobs((66, 70, 72)), Tasks()
+    image, tasks = blobs((96, 100, 112)), Tasks()
     one = adaslic.segment(image, method=method, compute=Compute(threads=1))
     many = adaslic.segment(image, method=method, compute=Compute(threads=5, progress=tasks))
     assert tasks["survey"] > 1
