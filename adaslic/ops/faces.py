@@ -9,6 +9,7 @@ from adaslic.ops.lanes import WIDTH, bits, load, lowest_bit
 from adaslic.ops.regions import floats
 from adaslic.ops.space import Space, Triple
 
+AREA_STEPS = 16  # to the largest face
 _GOLDEN = np.uint64(0x9E3779B97F4A7C15)
 
 
@@ -34,7 +35,7 @@ def contact_areas(keys: np.ndarray, owned: Triple, space: Space) -> tuple[np.nda
 
     As in `shared_faces`, only `owned` voxels count. A pair may be listed again, with part of its area.
     """
-    weights = (np.ceil(16 / np.array(space.spacing)) * space.linked).astype(np.uint32)
+    weights = (np.ceil(AREA_STEPS / np.array(space.spacing)) * space.linked).astype(np.uint32)
     recent = np.zeros(1 << min(4 * keys[0].size, 2**18).bit_length(), np.uint32)
     pairs, areas = np.zeros(keys.size // 2 + 1, np.uint64), np.zeros(keys.size // 2 + 1, np.uint32)
     while (count := _contacts(keys, owned, weights, recent, pairs, areas)) < 0:

@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from adaslic.ops.faces import AREA_STEPS
 from adaslic.ops.jit import kernel, lean_formula
 from adaslic.ops.moments import INTENSITIES, POSITIONS
 from adaslic.ops.pieces import number_sets, root_of
@@ -180,15 +181,32 @@ class Merger:
         self, target: int, count_air: bool = True, below: float = np.inf, share: float = _SHARE
     ) -> None:
         """Until `target` regions are left. With `below`, only smaller ones move, and all of them at once."""
-        surplus = len(self.live) - target - (0 if count_air else int(self.graph.air[self.live].sum()))
+        surplus = self._surplus(target, count_air)
         while surplus > 0:
             movers = self.live if below == np.inf else self.live[self.sizes[self.live] < below]
             if not movers.size or not len(moves := self._moves(movers, share if below == np.inf else None)):
                 break
-            state = self.parent, self.changed
-            merges, surplus = _unite(self.graph, moves, *state, float(below), surplus, count_air)
-            self.history.append(moves[:merges])
-            self.live = self.live.compress(self.parent.take(self.live) == self.live)
+            surplus = self._make(moves, below, surplus, count_air)
+
+    def merge_slivers(self, target: int, count_air: bool, thickness: float) -> None:
+        """One round in which each region moves that has more surface than a sheet of this thickness."""
+        self._find_cheapest()
+        ends, areas = self.graph.pairs[: self.count], self.graph.areas[: self.count]
+        surface = np.bincount(ends.ravel(), areas.repeat(2), len(self.parent)) / AREA_STEPS
+        movers = self.live[2 * self.sizes[self.live] < thickness * surface[self.live]]
+        if movers.size:
+            self._make(self._moves(movers, None), np.inf, self._surplus(target, count_air), count_air)
+
+    def _surplus(self, target: int, count_air: bool) -> int:
+        return len(self.live) - target - (0 if count_air else int(self.graph.air[self.live].sum()))
+
+    def _make(self, moves: np.ndarray, below: float, surplus: int, count_air: bool) -> int:
+        merges, surplus = _unite(
+            self.graph, moves, self.parent, self.changed, float(below), surplus, count_air
+        )
+        self.history.append(moves[:merges])
+        self.live = self.live.compress(self.parent.take(self.live) == self.live)
+        return surplus
 
     def _moves(self, movers: np.ndarray, share: float | None) -> np.ndarray:
         """This round's (mover, partner) rows, cheapest first."""

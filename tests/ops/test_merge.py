@@ -96,3 +96,12 @@ def test_specks_in_one_large_region_need_not_take_turns():
     merger.merge(1)
     assert len(merger.live) == 1
     assert len(merger.history) < 30
+
+
+def test_a_sheet_merges_as_a_sliver_and_blocks_do_not():
+    labels = np.repeat(np.array([1, 2, 3], np.uint32), [8, 1, 8]) * np.ones((9, 10, 1), np.uint32)
+    image = (ZERO + STEPS * np.array([0, 0, 70, 200])[labels]).astype(np.uint16)[None]
+    for thickness, groups in [(0.9, [0, 1, 2]), (1.1, [0, 0, 1])]:
+        merger = Merger(graph_of(labels, image), COSTS)
+        merger.merge_slivers(1, True, thickness)
+        assert merger.groups().tolist() == groups

@@ -22,8 +22,10 @@ _LEAST_FLOOR = 3.0
 _SPARE = 1.1  # some regions vanish as they are refined
 _FAR = 3  # times the count; until tissue is down to this, more regions may merge in a round
 _HASTY_SHARE = 0.9
+_NEAR = 1.5  # times the count; by then, what is still thin is a shell of partial volume
 _CRUMB = 1 / 8  # of the mean size
 _LARGEST_CRUMB = 30  # voxels; more may be a lesion
+_SLIVER = 0.1  # of the mean side, and one voxel at most
 _LEAST_TISSUE = 8  # supervoxels' worth; in less, air is not told apart
 _SAMPLES = 2**16
 
@@ -36,6 +38,7 @@ class Budget(NamedTuple):
     voxels: float  # of the mean supervoxel in tissue
     air: Air
     costs: Costs
+    sliver: float  # regions that are thinner merge before others too
 
     @property
     def crumb(self) -> float:
@@ -56,7 +59,8 @@ def budget_for(
     sample = np.flatnonzero(solid)[:: math.ceil(len(sums) / _SAMPLES)]
     floors = _TYPICAL_FLOORS / grain * typical_variance(tones(sums[sample]).variances) + _LEAST_FLOOR
     weights = spatial_weights(space, voxels, firm * grain)
-    return Budget(count, bool(goal.n_segments), voxels, air, Costs(floors, weights, float(goal.min_voxels)))
+    costs, sliver = Costs(floors, weights, float(goal.min_voxels)), min(_SLIVER * space.side(voxels), 1)
+    return Budget(count, bool(goal.n_segments), voxels, air, costs, sliver)
 
 
 def spatial_weights(space: Space, voxels: float, firm: float) -> np.ndarray:
@@ -76,8 +80,11 @@ def merger_for(
 def merge_roughly(run: Run, pieces: Pieces, budget: Budget) -> Regions:
     merger = merger_for(pieces.sums, pieces.pairs, pieces.areas, budget, run.scheduler.threads)
     merger.merge(math.ceil(_FAR * budget.target), count_air=False, share=_HASTY_SHARE)
-    for below in (budget.crumb, np.inf):
-        merger.merge(math.ceil(_SPARE * budget.target), budget.count_air, below)
+    spare = math.ceil(_SPARE * budget.target)
+    merger.merge(spare, budget.count_air, budget.crumb)
+    merger.merge(math.ceil(_NEAR * budget.target), budget.count_air)
+    merger.merge_slivers(spare, budget.count_air, budget.sliver)
+    merger.merge(spare, budget.count_air)
     names = np.append(merger.groups(), np.uint32(len(merger.live)))
     return Regions(pieces.labelling.renamed(names), merger.graph.sums[merger.live])
 
@@ -85,6 +92,7 @@ def merge_roughly(run: Run, pieces: Pieces, budget: Budget) -> Regions:
 def merge_exactly(run: Run, pieces: Pieces, budget: Budget, goal: Goal) -> Labelling:
     merger = merger_for(pieces.sums, pieces.pairs, pieces.areas, budget, run.scheduler.threads)
     merger.merge(budget.target, budget.count_air, below=budget.crumb)
+    merger.merge_slivers(budget.target, budget.count_air, budget.sliver)
     merger.merge(1, below=goal.min_voxels)
     merger.merge(budget.target, budget.count_air)
     if goal.n_segments and len(merger.live) > goal.n_segments:
