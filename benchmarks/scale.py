@@ -122,7 +122,7 @@ def main() -> None:
         if method in MOST_MEMORY:
             print(f"  peak: {stored[large]['peak'] / GIB:.2f} GiB (at most {MOST_MEMORY[method] // GIB})")
         if given.workers:
-            one, two = (row(method, small, f"{n} worker{'s' * (n > 1)}", out, n) for n in (1, 2))
+            one, two = (row(method, large, f"{n} worker{'s' * (n > 1)}", out, n) for n in (1, 2))
             print(f"  one worker / two: {one['time'] / two['time']:.2f} (at least 1.5)")
 
     huge = zarr.create_array(

@@ -14,7 +14,8 @@ from adaslic.ops.space import MAX_STRIDE, Triple, triple
 NONE: Triple = (0, 0, 0)
 EVERY: Triple = (1, 1, 1)
 _SMALLEST_SHARE = 2**18  # voxels; less work than this does not repay a task
-_LARGEST_SHARE = 2**21
+_LARGEST_SHARE = (2**20, 2**22)  # of a small array, and of a large one
+_OVERLAP = 12  # voxels that a cut adds, over the stages of a typical method
 _CHUNK = 64**3  # voxels
 
 
@@ -100,15 +101,23 @@ def whole_strides(block: Triple) -> Triple:
 
 
 def shares(shape: Triple, threads: int) -> Triple:
-    """A block shape for an array in memory: two blocks per thread, of whole rows and if possible planes.
+    """A block shape for an array in memory: whole rows, and at least two blocks for each thread.
 
-    Blocks of whole planes are contiguous, so tasks use them without a copy.
+    Tasks hold several times their block, so the running ones cover only a part of a large array.
     """
     voxels = math.prod(shape)
     wanted = min(2 * threads, voxels // _SMALLEST_SHARE) if threads > 1 else 1
-    wanted = max(wanted, -(-voxels // _LARGEST_SHARE))
+    largest = min(max(voxels // (4 * threads), _LARGEST_SHARE[0]), _LARGEST_SHARE[1])
+    wanted = max(wanted, -(-voxels // largest))
     wanted = wanted if wanted <= threads else -(-wanted // threads) * threads
-    slabs = max(n for n in range(1, wanted + 1) if wanted % n == 0 and (n == 1 or shape[0] >= 32 * n))
+
+    def cost(slabs: int) -> float:
+        """Of the overlap, and of copying blocks that are not whole planes."""
+        strips = wanted // slabs
+        cuts = zip((slabs, strips), shape, strict=False)
+        return math.prod(1 + _OVERLAP * (n - 1) / length for n, length in cuts) + 0.1 * (strips > 1)
+
+    slabs = min((n for n in range(1, wanted + 1) if wanted % n == 0), key=cost)
     return whole_strides((-(-shape[0] // slabs), -(-shape[1] // (wanted // slabs)), shape[2]))
 
 
