@@ -78,12 +78,17 @@ def headline(data):
     """Milliseconds, and how many times faster than SimpleITK, at 1,000 voxels per supervoxel."""
 
     def row(name):
-        scan = adaslic.read(data / "labelled" / name / "image.nii.gz")
-        theirs = [seconds(call) for call in peers.calls(scan.data[None], scan.spacing, 10).values()]
+        scan = load(data, name) if name in INPUTS else adaslic.read(data / "labelled" / name / "image.nii.gz")
+        calls = peers.calls(scan.data[None], scan.spacing, 1000 ** (1 / len(scan.shape)))
+        theirs = [seconds(calls[peer]) for peer in ("SimpleITK", "scikit-image")]
         ours = [seconds(partial(adaslic.segment, scan, scan.data.size // 1000, method=m)) for m in METHODS]
-        return [name, *map(ms, theirs), *(f"{ms(time)} ({theirs[0] / time:.1f}×)" for time in ours)]
+        cells = [name, *map(ms, theirs), *(f"{ms(time)} ({theirs[0] / time:.1f}×)" for time in ours)]
+        if name in INPUTS:
+            return [*cells, ""]
+        truth = adaslic.read(data / "labelled" / name / "labels.nii.gz")
+        return [*cells, ms(seconds(partial(adaslic.evaluate, adaslic.segment(scan, method="slic"), truth)))]
 
-    table(["Scan", "SimpleITK", "scikit-image", *METHODS], map(row, SCANS))
+    table(["Input", "SimpleITK", "scikit-image", *METHODS, "evaluate"], map(row, [*SCANS, "1024² slice"]))
 
 
 def load(data, name):

@@ -9,12 +9,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from adaslic.ops.jit import formula, kernel
+from adaslic.ops.jit import formula, kernel, lean_formula
 from adaslic.ops.space import Triple, triple
 
 # A cell's state: one of these, or the number of the try that was accepted.
 EMPTY, UNDECIDED = -1, -2
 _HASH_BITS = 55
+_ASKED = 8  # nearest cells
 
 
 class RadiusMap(NamedTuple):
@@ -159,6 +160,11 @@ def _too_close(a: Any, b: Any, radius: Any, pitch: tuple[float, ...]) -> bool:
     return z * z + y * y + x * x < np.float64(radius) * np.float64(radius)
 
 
+@lean_formula
+def _refuses(taken: np.ndarray, row: Any, dart: Triple, radius: Any, pitch: tuple[float, ...]) -> bool:
+    return _too_close(dart, (taken[row, 0], taken[row, 1], taken[row, 2]), max(radius, taken[row, 3]), pitch)
+
+
 @formula
 def _cell_at(index: int, shape: Triple, first: Triple) -> Triple:
     row = index // shape[2]
@@ -179,6 +185,7 @@ def _decide(
 ) -> None:
     offsets, gaps = near
     earlier = np.zeros(state.size, np.int32)  # of cells already passed: a row of `taken`, or UNDECIDED
+    refuser = np.zeros(state.size, np.int32)  # the row of `taken` that refused a cell's last dart
     taken, count = np.empty((queue.size + 1, 4), np.float32), 0
     for turn in range(queue.size):
         index = queue[turn]
@@ -190,15 +197,20 @@ def _decide(
                 if mine == 0:
                     continue
                 dart, verdict = _landing(cells, cell, attempt), attempt
-                for n in range(offsets.size):
+                # A wide disk refuses darts in many cells, so it is quicker to ask around than to search.
+                for n in range(-1, min(offsets.size, _ASKED)):
+                    row = refuser[np.uint64(index + (offsets[n] if n >= 0 else 0))]
+                    if row and _refuses(taken, row, dart, mine, cells.pitch):
+                        refuser[index], verdict = row, EMPTY
+                        break
+                for n in range(0 if verdict == EMPTY else offsets.size):
                     if gaps[n] >= limit[turn]:
                         break
                     other = np.uint64(index + offsets[n])
                     row = earlier[other]
                     if row > 0:
-                        sample = (taken[row, 0], taken[row, 1], taken[row, 2])
-                        if _too_close(dart, sample, max(mine, taken[row, 3]), cells.pitch):
-                            verdict = EMPTY
+                        if _refuses(taken, row, dart, mine, cells.pitch):
+                            refuser[index], verdict = row, EMPTY
                             break
                     elif row == UNDECIDED and verdict != UNDECIDED:
                         rival = _cell_at(index + offsets[n], shape, first)

@@ -34,7 +34,7 @@ from adaslic.pipeline.stages.tissue import find_tissue
 
 # How far the count may be from n_segments.
 _SLIC_SLACK = 0.09
-_ADASLIC_SLACK = 0.025
+_ADASLIC_SLACK = 0.02
 
 
 def refined(run: Run, scan: Scan, goal: Goal, settings: Refined) -> Outcome:

@@ -22,7 +22,8 @@ _RADIUS_PER_SIDE = 0.85
 _SEARCH_FLOOR = 1 / 3  # of the side. Below it the search shrinks r_max instead of r_min.
 _SEARCH_SPREAD = 8  # r_max / r_min at most, as in the paper's knee experiments
 _SEARCH_ROUNDS = 12
-_SEARCH_SLACK = 0.015
+_SEARCH_SLACK = 0.04  # the count jumps by about this much as cells move over the lattice
+_SURPLUS = 0.03  # so that there are seeds enough; the smallest supervoxels then join their neighbours
 _FEWEST_TO_COUNT = 32
 
 
@@ -59,11 +60,9 @@ def find_disks(run: Run, distance: DistanceMap, space: Space, goal: Goal, settin
 
     start = _RADIUS_PER_SIDE * goal.side
     if goal.n_segments:
-        wanted = round(
-            goal.n_segments * (1 + _SEARCH_SLACK)
-        )  # a few supervoxels will prove too small to keep
+        wanted = round(goal.n_segments * (1 + _SURPLUS))
         disks = _search(attempt, lambda disks: len(disks.order), wanted, start, space.ndim)
-        keep = np.sort(np.argsort(disks.order)[: round(wanted * (1 + _SEARCH_SLACK))])
+        keep = np.sort(np.argsort(disks.order)[: math.ceil(wanted * math.exp(_SEARCH_SLACK))])
         return Disks(disks.positions[keep], disks.distances[keep], disks.order[keep], disks.rule)
     # Tissue is what lies near an edge. Air and padding do not, so they cannot change the size.
     wanted = round(distance.near * math.prod(distance.stride) / space.voxels(goal.side))
