@@ -1,4 +1,4 @@
-from adaslic.cli import main
+from adaslic.cli import program
 
 if __name__ == "__main__":
-    raise SystemExit(main())
+    raise SystemExit(program())

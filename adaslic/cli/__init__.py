@@ -1,5 +1,6 @@
 """The `adaslic` command. Each subcommand is a module that parses, calls the API and prints."""
 
+import gc
 import logging
 import re
 import signal
@@ -96,6 +97,18 @@ def main(arguments: Sequence[str] | None = None) -> int:
     finally:
         log.removeHandler(notes)
         signal.signal(signal.SIGTERM, before)
+
+
+def program() -> int:
+    """`main`, for a process that does nothing else.
+
+    Loading numba makes so many lasting objects that searching them for garbage, then and at exit, took a
+    quarter of a short run.
+    """
+    gc.set_threshold(20_000, 10, 100)
+    code = main()
+    gc.freeze()
+    return code
 
 
 def _refuse(message: str, code: int) -> int:

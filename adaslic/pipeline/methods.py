@@ -126,7 +126,9 @@ def cluster(
 ) -> Clusters:
     """`further_weights` are for channels that `image` has after the scan's own."""
     weights = np.array([*weights_for(settings.compactness, scan.channels), *further_weights], np.float32)
-    samples = subsample(run, image, scan, side, len(weights)) if settings.subsample else Samples(image, EVERY)
+    samples = Samples(image, EVERY)
+    if settings.subsample:
+        samples = subsample(run, image, scan, side, len(weights), uneven=isinstance(settings, AdaSLIC))
     centres = iterate(run, samples, scan.space, centres, weights, settings.iterations, alpha)
     return nearest(run, scan.space, centres, weights)
 

@@ -35,7 +35,7 @@ class Cost(NamedTuple):
 
 COSTS = {
     "refined": Cost((12.3, 2.3), task=(14, 6), supervoxel=(2100, 200), strays=0.6, texture=2, passes=14),
-    "adaslic": Cost((7, 2.3), task=(7, 6), supervoxel=(260, 40), strays=0.6, texture=1.5, passes=14, halo=4),
+    "adaslic": Cost((7.5, 3), task=(7, 6), supervoxel=(260, 40), strays=0.6, texture=1.5, passes=14, halo=4),
     "slic": Cost((4, 2.3), task=(9, 2), supervoxel=(400, 50), strays=0.6, texture=3, passes=17),
     "ltridp": Cost((4, 4.6), task=(8, 4), supervoxel=(400, 100), strays=0.4, texture=1.5, passes=18),
     "dbscan": Cost(

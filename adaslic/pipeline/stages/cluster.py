@@ -33,9 +33,14 @@ class Samples(NamedTuple):
     stride: Triple
 
 
-def subsample(run: Run, image: Readable, scan: Scan, side: float, channels: int | None = None) -> Samples:
-    """Keep every second voxel, or fewer, along axes that have many to a supervoxel of this side."""
-    stride = scan.space.stride(side, _SAMPLES_PER_SUPERVOXEL)
+def subsample(
+    run: Run, image: Readable, scan: Scan, side: float, channels: int | None = None, uneven: bool = False
+) -> Samples:
+    """Keep every second voxel, or fewer, along axes that have many to a supervoxel of this side.
+
+    Where sizes are `uneven`, many supervoxels are smaller than that, so a volume keeps more.
+    """
+    stride = scan.space.stride(side, _SAMPLES_PER_SUPERVOXEL * (4 if uneven and scan.space.ndim == 3 else 1))
     if stride != EVERY:
         out = run.field("samples", image.shape, np.uint16, channels or scan.channels, stride)
         valid = sum(

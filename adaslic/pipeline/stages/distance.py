@@ -19,7 +19,7 @@ from adaslic.pipeline.stages.survey import Scan
 R_MAX_SHARE = 0.8  # of the largest distance
 TISSUE_DEPTH = 0.5  # sides; a voxel this close to an edge counts as tissue
 _CAP = 4  # sides
-_SAMPLES_PER_SUPERVOXEL = 64
+_SAMPLES_PER_SUPERVOXEL = 128
 
 
 class DistanceMap(NamedTuple):
