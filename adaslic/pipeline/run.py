@@ -20,6 +20,7 @@ from adaslic.pipeline.blocks import EVERY, NONE, Blocking, Box, Grid, dividing, 
 from adaslic.pipeline.compute import Compute, Scheduler, compute_input, scheduler_for
 from adaslic.pipeline.fields import Field
 from adaslic.pipeline.progress import Report, reporting
+from adaslic.storage.boxes import ZarrView
 from adaslic.storage.location import Location
 from adaslic.storage.volume import Volume
 
@@ -98,13 +99,17 @@ class Run:
         if self.scheduler.local:
             return
         lazy = [volume for volume in volumes if volume.stored is not None or volume.planes is not None]
-        # The other sources are on servers, and a Volume does not know the options that reach them.
-        sources = [
+        sources: list[Any] = [
             source
             for volume in lazy
             for number, source in enumerate(map(Location.of, volume.sources))
             if (source.local or source.url.startswith("memory://")) and (not number or source.is_zarr())
         ]
+        # Only a store's own reader has the options that reach a server.
+        for volume in lazy:
+            if any("://" in source for source in volume.sources):
+                readers = getattr(volume.stored, "parts", [volume.stored])
+                sources += [reader for reader in readers if isinstance(reader, ZarrView)]
         self.scheduler.require([*marks, *sources])
 
     def reachable(self, volume: Volume, name: str) -> Any:

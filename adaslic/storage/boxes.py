@@ -67,6 +67,19 @@ class ZarrView(BoxReader):
         self.chunks = tuple(array.chunks[axis] for axis in self.axes)
         self.dtype = np.dtype(array.dtype).newbyteorder("=")
 
+    def __str__(self) -> str:
+        return self.name
+
+    def exists(self) -> bool:
+        """Whether this process finds the array, by the route and credentials that reading it takes."""
+        import zarr
+
+        try:
+            zarr.open_array(self.array.store_path, mode="r", zarr_format=self.array.metadata.zarr_format)
+        except FileNotFoundError:
+            return False
+        return True
+
     def _index(self, box: Box) -> tuple[Any, ...]:
         chosen = dict(zip(self.axes, box, strict=True))
         return tuple(chosen.get(axis, index) for axis, index in enumerate(self.fixed))

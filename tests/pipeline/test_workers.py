@@ -176,6 +176,7 @@ def s3(monkeypatch):
     options = {"key": "a", "secret": "b", "endpoint_url": "http://{}:{}".format(*server.get_host_and_port())}
     Location("s3://", options).filesystem[0].mkdir("bucket")
     yield options
+    Location("s3://", options).filesystem[0].rm("bucket", recursive=True)  # moto's servers share their state
     server.stop()
 
 
@@ -196,6 +197,15 @@ def test_s3_holds_input_output_and_scratch_and_a_run_resumes_there(cluster, expe
     assert "filter" not in stages and "pieces" in stages
     np.testing.assert_array_equal(result.labels, expected)
     assert not [key for key in Location("s3://", s3).filesystem[0].find("bucket") if ".adaslic" in key]
+
+
+def test_workers_that_cannot_find_an_input_on_s3_are_refused(cluster, s3, tmp_path):
+    Volume(IMAGE).save("s3://bucket/scan.zarr", storage_options=s3)
+    scan = adaslic.read("s3://bucket/scan.zarr", storage_options=s3)
+    Location("s3://bucket/scan.zarr", s3).remove()
+    with pytest.raises(adaslic.InputError, match=r"s3://bucket/scan\.zarr"):
+        run(cluster, scan, tmp_path / "a.zarr")
+    assert not list(tmp_path.iterdir())
 
 
 @pytest.mark.parametrize("stage", ["filter", "number"])
