@@ -6,6 +6,7 @@ from typer import Argument
 
 from adaslic.cli import options
 from adaslic.errors import InputError
+from adaslic.storage.location import names_store
 
 
 @options.option_groups(reading=options.reading)
@@ -19,7 +20,7 @@ def convert(
     from adaslic.storage.read import read
     from adaslic.storage.volume import check_output
 
-    if not out.lower().rstrip("/").endswith(".zarr"):
+    if not names_store(out):
         raise InputError(f"convert writes OME-Zarr: end {out} with .zarr.")
     check_output(out, overwrite, [image])
     read(image, **reading, lazy=True).save(out, overwrite)

@@ -9,6 +9,7 @@ from typer import Argument, Option
 import adaslic
 from adaslic.cli import options
 from adaslic.errors import InputError
+from adaslic.storage.location import names_store
 
 
 @options.option_groups(settings=options.segmenting, reading=options.reading, compute=options.computing)
@@ -39,7 +40,7 @@ def segment(
     if len(paths) < 2 and not in_place:
         raise InputError("Give an output after the image, such as labels.nii.gz or result.zarr.")
     *inputs, out = paths * 2 if in_place and len(paths) == 1 else paths
-    stored = in_place or out.rstrip("/").lower().endswith(".zarr")
+    stored = in_place or names_store(out)
     if not stored:
         check_output(out, overwrite, [*inputs, settings["mask"]])
         if settings["keep_stages"]:

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from adaslic.pipeline.checks import check_count
+from adaslic.storage.location import names_store
 from adaslic.storage.volume import PathLike, Volume
 
 if TYPE_CHECKING:
@@ -293,7 +294,7 @@ class Result:
         >>> adaslic.open("memory://saved.zarr").settings["method"]
         'slic'
         """
-        if not str(path).rstrip("/").lower().endswith(".zarr"):
+        if not names_store(path):
             return self.volume.save(path, overwrite, storage_options)
         from adaslic.pipeline.analysis.keep import keep
 

@@ -149,6 +149,11 @@ class Location:
         return FsspecStore.from_url(self.url, dict(self.options or {}), read_only=read_only)
 
 
+def names_store(path: str | os.PathLike[str]) -> bool:
+    """Whether an output's name asks for an OME-Zarr store."""
+    return str(path).rstrip("/").lower().endswith(".zarr")
+
+
 def one_line(error: BaseException) -> str:
     """The last line of a library's message, which is where the cause usually stands."""
     return (str(error).strip().splitlines() or [type(error).__name__])[-1].rstrip(".")[:300]

@@ -21,7 +21,7 @@ from adaslic.pipeline.plan import PROCESS, DoesNotFit
 from adaslic.pipeline.stored import temporary_store
 from adaslic.storage.documents import put_document, put_table
 from adaslic.storage.ledger import Ledger, Record
-from adaslic.storage.location import Location, one_line
+from adaslic.storage.location import Location, names_store, one_line
 from adaslic.storage.manifest import Case
 from adaslic.storage.read import as_volume, read
 from adaslic.storage.volume import Volume, check_output
@@ -202,7 +202,7 @@ class Task:
 
 
 def is_store(record: Record) -> bool:
-    return record.output.lower().endswith(".zarr")
+    return names_store(record.output)
 
 
 def has_output(ledger: Ledger, record: Record) -> bool:
