@@ -92,10 +92,10 @@ def survey(
     spacing: Sequence[float],
     mask: Mask | None = None,
     slice_axis: int | None = None,
-    window: Sequence[float] | None = None,
+    window: Sequence[Any] | None = None,
     crop: Box | None = None,
 ) -> Scan:
-    """`crop` is the mask's bounding box, if that is known."""
+    """`window` is a (low, high), or one or None for each channel. `crop` is the mask's box, if known."""
     crop = crop or (Box(NONE, raw.shape) if mask is None else bounding_box(run, mask))
     if mask is not None:
         raw, mask = raw.crop(crop), Mask(mask.field, mask.labels, crop)
@@ -110,7 +110,10 @@ def survey(
         logging.getLogger("adaslic").warning("%d voxels are NaN or infinite, and are left out.", not_finite)
 
     samples = np.concatenate([part.samples for part in parts], axis=1)
-    ranges = np.array([window or robust_range(channel) for channel in samples], float)
+    windows: Any = [window] * len(samples) if window is None or np.isscalar(window[0]) else window
+    ranges = np.array(
+        [given or robust_range(row) for given, row in zip(windows, samples, strict=True)], float
+    )
     if (collapsed := ranges[:, 0] == ranges[:, 1]).any():  # the samples missed whatever the image holds
         extremes = np.array(run.map("extremes", partial(_extremes, raw, mask), boxes))
         ranges[collapsed] = np.stack([extremes[:, 0].min(axis=0), extremes[:, 1].max(axis=0)], 1)[collapsed]
