@@ -228,7 +228,7 @@ def _notes() -> Iterator[list[str]]:
     thread, log = threading.get_ident(), logging.getLogger("adaslic")
 
     def take(record: logging.LogRecord) -> bool:
-        if record.thread == thread and record.module != "jit":
+        if record.thread == thread and record.module != "kernel_cache":
             notes.append(record.getMessage())
             return False
         return True
