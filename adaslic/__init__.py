@@ -15,6 +15,7 @@ _HOMES = {
     "open": "pipeline.result",
     "from_labels": "pipeline.analysis.foreign",
     "evaluate": "pipeline.analysis.evaluate",
+    "dice": "pipeline.analysis.dice",
     "compare": "pipeline.analysis.compare",
     "Result": "pipeline.result",
     "Compute": "pipeline.compute",

@@ -23,6 +23,7 @@ COMMANDS: list[str] = [
     "features",
     "paint",
     "evaluate",
+    "dice",
     "compare",
 ]
 BAD_USAGE = 2

@@ -24,6 +24,8 @@ def evaluate(
     if as_json:
         print(json.dumps(json.loads(json.dumps(scores), parse_constant=lambda _: None), indent=2))
         return
-    scores |= {f"dice {label}": score for label, score in scores.pop("dice", {}).items()}
+    scores |= {
+        f"achievable_dice {label}": score for label, score in scores.pop("achievable_dice", {}).items()
+    }
     for name, score in scores.items():
         print(f"{name:<22}{score:>10{'d' if isinstance(score, int) else '.4f'}}")

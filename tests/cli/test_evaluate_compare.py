@@ -1,6 +1,7 @@
 import json
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
 import pytest
 from phantoms import blobs, names
@@ -26,7 +27,16 @@ def test_evaluate_prints_a_table_or_json(result, capsys):
     assert json.loads(capsys.readouterr().out) == json.loads(json.dumps(expected))
     assert main(["evaluate", "labels.nii.gz", "truth.nii.gz"]) == 0
     table = dict(line.rsplit(maxsplit=1) for line in capsys.readouterr().out.splitlines())
-    assert (table["ue"], table["dice 2"]) == (f"{expected['ue']:.4f}", f"{expected['dice'][2]:.4f}")
+    assert table["ue"] == f"{expected['ue']:.4f}"
+    assert table["achievable_dice 2"] == f"{expected['achievable_dice'][2]:.4f}"
+
+
+def test_dice_prints_each_class(capsys):
+    adaslic.Volume(np.array([0, 1, 3], np.uint8)[blobs(noise=0) // 90]).save("guess.nii.gz")
+    assert main(["dice", "guess.nii.gz", "truth.nii.gz", "--json"]) == 0
+    assert json.loads(capsys.readouterr().out) == {"1": 1, "2": 0, "3": 0}
+    assert main(["dice", "guess.nii.gz", "truth.nii.gz"]) == 0
+    assert capsys.readouterr().out.split()[:3] == ["dice", "1", "1.0000"]
 
 
 def test_json_has_null_for_what_is_not_defined(capsys):

@@ -161,7 +161,7 @@ def _sweep(
 
     def row(sweep: str, r_min: float, size: float | None, result: Result, seconds: float) -> dict[str, Any]:
         scores = evaluate(replace(result, image=scan), truth, compute=quiet)
-        del scores["dice"]
+        del scores["achievable_dice"]
         grid = (voxels * math.prod(linked) / result.n_segments) ** (1 / len(linked))
         size = size or result.settings["found"].get("side", grid)
         head = {"method": result.settings["method"], "sweep": sweep, "r_min": r_min, "size": size}

@@ -58,14 +58,19 @@ def evaluate(
     -------
     dict
         `n_segments`, `compactness` and `contour_density`. With a truth, `n_segments_in_truth`, `ue`,
-        `ue_any_overlap`, `ue_corrected`, `asa`, `boundary_recall`, `boundary_match`, `mean_dice`, and `dice`,
-        which maps each true label to its score. With an image, `explained_variation`. A metric that is not
-        defined, such as `ue` for an empty truth, is NaN. docs/methods.md has the definitions.
+        `ue_any_overlap`, `ue_corrected`, `asa`, `boundary_recall`, `boundary_match`, `mean_achievable_dice`,
+        and `achievable_dice`, which maps each true label to its score. With an image, `explained_variation`.
+        A metric that is not defined, such as `ue` for an empty truth, is NaN. docs/methods.md has the
+        definitions.
+
+    See Also
+    --------
+    dice : Scores predicted classes. `evaluate` ignores the labels' values, and judges only their outlines.
 
     Examples
     --------
     >>> scores = evaluate(np.array([[1, 1, 2, 2], [1, 1, 2, 2]]), np.array([[0, 5, 5, 5], [0, 0, 5, 5]]))
-    >>> scores["asa"], scores["ue"], round(scores["dice"][5], 3)
+    >>> scores["asa"], scores["ue"], round(scores["achievable_dice"][5], 3)
     (0.875, 0.6, 0.889)
     """
     result = _as_result(labels, image, keep_zero, spacing, channel_axis, compute)
@@ -155,8 +160,8 @@ def _adherence(owners: np.ndarray, classes: np.ndarray, overlaps: np.ndarray, si
         "ue_any_overlap": _mean((np.bincount(kinds, whole) / true_sizes - 1)[foreground]),
         "ue_corrected": _ratio(np.minimum(overlaps, whole - overlaps).sum(), sizes.sum()),
         "asa": _ratio(hits.sum(), sizes.sum()),
-        "mean_dice": _mean(dice),
-        "dice": dict(zip(names[foreground].tolist(), dice.tolist(), strict=True)),
+        "mean_achievable_dice": _mean(dice),
+        "achievable_dice": dict(zip(names[foreground].tolist(), dice.tolist(), strict=True)),
     }
 
 

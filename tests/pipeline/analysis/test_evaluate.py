@@ -47,8 +47,8 @@ def slow_metrics(labels, truth, image, spacing):
         "ue_corrected": sum(min((r & c).sum(), (r & ~c).sum()) for r in regions for c in classes.values())
         / valid.sum(),
         "asa": (voted == truth)[valid].mean(),
-        "dice": dice,
-        "mean_dice": np.mean([*dice.values()]),
+        "achievable_dice": dice,
+        "mean_achievable_dice": np.mean([*dice.values()]),
         "boundary_recall": (ndimage.distance_transform_edt(~ours)[true] <= 2).mean(),
         "boundary_match": true[ours].mean(),
         "compactness": sum(quotient(r) * r.sum() for r in regions) / valid.sum(),
@@ -77,8 +77,8 @@ def test_worked_values():
         "ue_any_overlap": (80 - 52) / 52,
         "ue_corrected": (12 + 12) / 80,
         "asa": (28 + 40) / 80,
-        "dice": {7: 2 * 40 / (40 + 52)},
-        "mean_dice": 2 * 40 / (40 + 52),
+        "achievable_dice": {7: 2 * 40 / (40 + 52)},
+        "mean_achievable_dice": 2 * 40 / (40 + 52),
         "boundary_recall": 0.5,  # of columns 6 and 7, one is within 2 of column 9
         "boundary_match": 0,
         "compactness": 4 * math.pi * 40 / 28**2,

@@ -51,7 +51,7 @@ def test_a_manifest_with_channels_masks_truth_and_tables(scan, run):
     assert summary["mask_share"].tolist()[:2] == [0.5, 1]
     assert "no t2:" in summary.at["no t2", "error"]
     scores = adaslic.evaluate(expected, half)
-    del scores["dice"]
+    del scores["achievable_dice"]
     np.testing.assert_allclose([summary.at["007", name] for name in scores], list(scores.values()))
 
     for report in ("summary", "features", "edges"):
