@@ -44,7 +44,7 @@ def matches(pattern: Location) -> tuple[Location, list[Location]]:
     else:
         fs, path = root.filesystem
         with reading(root):
-            names = [name.removeprefix(path).strip("/") for name in fs.glob(f"{path}/{rest}")]
+            names = [name.removeprefix(path).strip("/") for name in fs.glob(f"{glob.escape(path)}/{rest}")]
     entries = [root / name.rstrip("/") for name in sorted(names) if name and not _HIDDEN.search(name)]
     between = {url for entry in entries for url in _ancestors(entry) if len(url) > len(root.url)}
     outputs = {url for url in between if (Location(url, root.options) / LEDGER).exists()}

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import errno
+import glob
 import os
 import posixpath
 import re
@@ -14,10 +15,16 @@ from typing import IO, Any
 
 from adaslic.errors import InputError
 
+_PASSWORD = re.compile(r"(?<=://)[^/]*@")
+_WEB_QUERY = re.compile(r"(https?://[^?]*)\?.*")
+
 
 @dataclass(frozen=True)
 class Location:
-    """An absolute local path, or an fsspec URL with its options. Local paths never import fsspec."""
+    """An absolute local path, or an fsspec URL with its options. Local paths never import fsspec.
+
+    `[`, `*` and `?` are plain characters here. fsspec's `rm`, `get`, `put`, `cat` and `copy` expand them.
+    """
 
     url: str
     options: Mapping[str, Any] | None = None
@@ -37,7 +44,9 @@ class Location:
 
     def __str__(self) -> str:
         """The path for messages, without any password or signed query."""
-        return self.url if self.local else re.sub(r"(?<=://)[^/]*@|\?.*", "", self.url)
+        if self.local:
+            return self.url
+        return _PASSWORD.sub("", _WEB_QUERY.sub(r"\1", self.url)).partition("?versionId=")[0]
 
     @property
     def local(self) -> bool:
@@ -106,6 +115,15 @@ class Location:
         }
         return {name.rpartition("/")[2]: folder for name, folder in found.items() if name != path}
 
+    def files(self) -> list[str]:
+        """The files in a folder, to any depth, as paths within it."""
+        if self.local:
+            found = (f"{folder}/{name}" for folder, _, names in os.walk(self.url) for name in names)
+            return [file[len(self.url) + 1 :].replace(os.sep, "/") for file in found]
+        fs, path = self.filesystem
+        fs.invalidate_cache()
+        return [file[len(path) + 1 :] for file in fs.find(path) if not file.endswith("/")]
+
     def open(self) -> IO[bytes]:
         if self.local:
             return self.path.open("rb")
@@ -113,12 +131,18 @@ class Location:
         return fs.open(path, "rb")
 
     def remove(self) -> None:
-        if self.exists():
-            fs, path = self.filesystem
-            if self.local:
-                fs.rm(path, recursive=True)  # takes the path literally
-            elif files := fs.find(path):
-                fs.rm(files)
+        if not self.exists():
+            return
+        fs, path = self.filesystem
+        if self.local:
+            fs.rm(path, recursive=True)  # takes the path literally
+            return
+        files = fs.find(path)
+        # `rm` deletes a thousand objects in one request, but would take some names for patterns.
+        if plain := [file for file in files if not glob.has_magic(file)]:
+            fs.rm(plain)
+        for file in filter(glob.has_magic, files):
+            fs.rm_file(file)
 
     def copy_to(self, other: Location) -> None:
         """Copy a folder, within one file system."""
@@ -128,16 +152,37 @@ class Location:
 
             shutil.copytree(source, target, copy_function=shutil.copyfile)
         else:
-            fs.invalidate_cache()
-            files = fs.find(source)
-            fs.copy(files, [target + file.removeprefix(source) for file in files])
+            files = self.files()
+            fs.copy([f"{source}/{file}" for file in files], [f"{target}/{file}" for file in files])
+
+    def download(self, folder: str) -> Location:
+        """Copy a remote file or folder into a local folder."""
+        (fs, path), copy = self.filesystem, Location.of(folder) / self.name
+        # An object's name may hold "..", which would lead out of the folder.
+        files = [file for file in fs.find(path) if not file.endswith("/") and "/../" not in file[len(path) :]]
+        fs.get(files, [copy.url + file[len(path) :] for file in files])
+        return copy
 
     def holds(self, other: Location) -> bool:
-        """Whether `other` is this or lies within it, by whatever links it is reached."""
-        if not (self.local and other.local):
-            return f"{other.url}/".startswith(f"{self.url}/")
-        real = other.path.resolve()
-        return self.exists() and any(p.exists() and p.samefile(self.path) for p in (real, *real.parents))
+        """Whether `other` is this or lies within it, by whatever links or spelling it is reached."""
+        outer, inner = self._plain(), other._plain()
+        if not (outer.local and inner.local):
+            return f"{inner.url}/".startswith(f"{outer.url}/")
+        real = inner.path.resolve()
+        ways = {real, *real.parents, *inner.path.parents}
+        return outer.exists() and any(way.exists() and way.samefile(outer.path) for way in ways)
+
+    def _plain(self) -> Location:
+        """One spelling for s3://a, s3a://a and simplecache::s3://a. It serves only to compare."""
+        if self.local:
+            return self
+        from fsspec.registry import known_implementations
+
+        protocol, _, path = str(self).rpartition("::")[2].rpartition("://")
+        if protocol in ("", "file", "local"):
+            return Location.of(path)
+        kind = known_implementations.get(protocol, {}).get("class", protocol)
+        return Location(f"{kind}://{path.strip('/')}")
 
     def store(self, read_only: bool = False) -> Any:
         """A Zarr store rooted here."""

@@ -102,10 +102,7 @@ def _read(location: Location, choice: Choice) -> Volume:
     if location.local or kind in ("nifti", "omezarr"):
         return import_module(f"adaslic.storage.formats.{kind}").read(location, choice)
     with tempfile.TemporaryDirectory() as folder:  # the other libraries read only local files
-        fs, path = location.filesystem
-        copy = Location.of(folder) / location.path.name
-        fs.get(path, copy.url, recursive=True)
-        return _read(copy, replace(choice, lazy=False))
+        return _read(location.download(folder), replace(choice, lazy=False))
 
 
 def as_volume(

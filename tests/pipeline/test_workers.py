@@ -13,7 +13,6 @@ import pytest
 import zarr
 from dask.utils import key_split
 from distributed import Client
-from moto.server import ThreadedMotoServer
 from phantoms import blobs, names
 
 import adaslic
@@ -166,18 +165,6 @@ def test_the_plan_keeps_within_the_workers_limits(cluster):
     plan = adaslic.plan(huge, size=30, out="a.zarr", compute=compute)
     assert plan.threads == 2 and plan.worker_available < 4 * 2**30 < plan.task_memory
     assert not plan.fits and "give workers more memory" in plan.refusal
-
-
-@pytest.fixture
-def s3(monkeypatch):
-    monkeypatch.setenv("AWS_EC2_METADATA_DISABLED", "true")
-    server = ThreadedMotoServer("127.0.0.1", 0, verbose=False)
-    server.start()
-    options = {"key": "a", "secret": "b", "endpoint_url": "http://{}:{}".format(*server.get_host_and_port())}
-    Location("s3://", options).filesystem[0].mkdir("bucket")
-    yield options
-    Location("s3://", options).filesystem[0].rm("bucket", recursive=True)  # moto's servers share their state
-    server.stop()
 
 
 def test_s3_holds_input_output_and_scratch_and_a_run_resumes_there(cluster, expected, s3):

@@ -5,7 +5,6 @@ import threading
 import time
 
 import pytest
-from moto.server import ThreadedMotoServer
 
 from adaslic.storage import files, lock
 from adaslic.storage.location import Location
@@ -16,15 +15,8 @@ from adaslic.storage.lock import Lock
 def root(request, tmp_path, monkeypatch):
     monkeypatch.setattr(lock, "LEASE", 1.5)
     if request.param == "disk":
-        yield Location.of(tmp_path / "new/a.zarr")
-        return
-    monkeypatch.setenv("AWS_EC2_METADATA_DISABLED", "true")
-    server = ThreadedMotoServer("127.0.0.1", 0, verbose=False)
-    server.start()
-    options = {"key": "a", "secret": "b", "endpoint_url": "http://{}:{}".format(*server.get_host_and_port())}
-    Location("s3://", options).filesystem[0].mkdirs("locks", exist_ok=True)
-    yield Location("s3://locks/a.zarr", options)
-    server.stop()
+        return Location.of(tmp_path / "new/a.zarr")
+    return Location("s3://bucket/a.zarr", request.getfixturevalue("s3"))
 
 
 def test_of_runs_that_start_at_once_exactly_one_holds_the_store(root):

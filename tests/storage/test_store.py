@@ -8,7 +8,6 @@ import numpy as np
 import pytest
 import zarr
 from distributed import Client
-from moto.server import ThreadedMotoServer
 from ome_zarr_models import v04, v05
 
 import adaslic
@@ -301,31 +300,16 @@ def test_groups_of_arrays_and_damaged_metadata(out, refusal, voxels):
     assert "out.zarr" in refusal(read, out)
 
 
-@pytest.fixture
-def s3(monkeypatch):
-    monkeypatch.setenv("AWS_EC2_METADATA_DISABLED", "true")
-    server = ThreadedMotoServer("127.0.0.1", 0, verbose=False)
-    server.start()
-    options = {
-        "key": "test",
-        "secret": "test",
-        "endpoint_url": "http://{}:{}".format(*server.get_host_and_port()),
-    }
-    Location("s3://", options).filesystem[0].mkdir("scans")
-    yield {"storage_options": options}
-    server.stop()
-
-
 def test_s3_in_and_out_from_worker_processes(s3, refusal, scan):
     for name in ("a.nii.gz", "a.nrrd", "a.zarr"):
-        scan.save(f"s3://scans/{name}", **s3)
-        volume = read(f"s3://scans/{name}", **s3)
+        scan.save(f"s3://bucket/{name}", storage_options=s3)
+        volume = read(f"s3://bucket/{name}", storage_options=s3)
         np.testing.assert_array_equal(volume.data, scan.data)
-        assert "--overwrite" in refusal(scan.save, f"s3://scans/{name}", **s3)
-    assert "b.zarr" in refusal(read, "s3://scans/b.zarr", **s3)
+        assert "--overwrite" in refusal(scan.save, f"s3://bucket/{name}", storage_options=s3)
+    assert "b.zarr" in refusal(read, "s3://bucket/b.zarr", storage_options=s3)
     with Client(n_workers=1, threads_per_worker=1, host="127.0.0.1", dashboard_address=None) as client:
-        store = begin("s3://scans/out.zarr", volume, **s3)
+        store = begin("s3://bucket/out.zarr", volume, storage_options=s3)
         store.publish({"start": 1}, lambda *tasks: client.compute(list(tasks), sync=True))
-    assert_holds("s3://scans/out.zarr", volume, **s3)
-    write("s3://scans/out.zarr", volume, 2, overwrite=True, **s3)
-    assert_holds("s3://scans/out.zarr", volume, 2, **s3)
+    assert_holds("s3://bucket/out.zarr", volume, storage_options=s3)
+    write("s3://bucket/out.zarr", volume, 2, overwrite=True, storage_options=s3)
+    assert_holds("s3://bucket/out.zarr", volume, 2, storage_options=s3)
