@@ -93,14 +93,17 @@ def _blur(image: np.ndarray, offset: int, taps: np.ndarray, out: np.ndarray) -> 
 
 def blur(image: np.ndarray, space: Space, sigma: float) -> np.ndarray:
     """A Gaussian on one float32 channel, which it uses as work space."""
-    current, spare = image.reshape(-1), np.zeros(image.size, np.float32)
-    radii = blur_radius(space, sigma)
-    for radius, offset, step in zip(radii, _offsets(image.shape, space), space.spacing, strict=True):
-        if radius and image.size >= 2 * radius * offset + WIDTH:
+    radii, offsets = blur_radius(space, sigma), _offsets(image.shape, space)
+    # The kernel writes a whole vector at a time, which is more than a tiny block has room for.
+    lacking = 2 * np.multiply(radii, offsets).max() + WIDTH - image.size
+    current = np.pad(image.reshape(-1), (0, lacking)) if lacking > 0 else image.reshape(-1)
+    spare = np.zeros_like(current)
+    for radius, offset, step in zip(radii, offsets, space.spacing, strict=True):
+        if radius:
             bell = [math.exp(-0.5 * (k * step / sigma) ** 2) for k in range(1, radius + 1)]
             _blur(current, offset, np.array(bell, np.float32) / np.float32(1 + 2 * sum(bell)), spare)
             current, spare = spare, current
-    return current.reshape(image.shape)
+    return current[: image.size].reshape(image.shape)
 
 
 @formula

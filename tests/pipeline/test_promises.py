@@ -5,7 +5,7 @@ from collections import Counter
 import numpy as np
 import pytest
 from distributed import Client, LocalCluster
-from hypothesis import given
+from hypothesis import example, given, settings
 from hypothesis import strategies as st
 from phantoms import METHODS, assert_valid, ball, blobs
 
@@ -56,6 +56,36 @@ def test_chunks_do_not_change_the_labels(method, job):
     tasks = Tasks()
     split = adaslic.segment(image, method=method, compute=Compute(chunks, progress=tasks), **options)
     assert tasks["survey"] > 1
+    np.testing.assert_array_equal(split.labels, whole.labels)
+
+
+@st.composite
+def thin_jobs(draw):
+    """Lines, single slices and slabs, whose last block may be one voxel long."""
+    short = draw(st.lists(st.sampled_from([1, 1, 2, 3, 9]), min_size=1, max_size=2))
+    shape = draw(st.permutations([*short, draw(st.sampled_from([1, 2, 9, 17, 41, 64, 130]))]))
+    random = np.random.default_rng(draw(st.integers(0, 100)))
+    valid = random.random(shape) < draw(st.sampled_from([1, 1, 0.9, 0.3]))
+    valid.flat[0] = True
+    voxels = int(valid.sum())
+    options = {
+        "mask": valid,
+        "spacing": draw(st.sampled_from([(1, 1, 1), (3, 0.7, 0.7), (1, 30, 1)]))[-len(shape) :],
+        "per_slice": draw(st.sampled_from([False, False, True])),
+        "n_segments": draw(st.sampled_from([None, 1, voxels // 5 + 1, voxels])),
+    }
+    return random.normal(size=shape), options, draw(st.sampled_from([8, 16, 56]))
+
+
+@every_method
+@settings(max_examples=40)
+@given(thin_jobs())
+@example((np.random.default_rng(0).normal(size=(1, 64)), {"mask": None, "n_segments": 64}, 56))
+def test_chunks_do_not_change_the_labels_of_a_thin_image(method, job):
+    image, options, chunks = job
+    whole = adaslic.segment(image, method=method, compute=LONE, **options)
+    assert_valid(whole, options["mask"])
+    split = adaslic.segment(image, method=method, compute=Compute(chunks), **options)
     np.testing.assert_array_equal(split.labels, whole.labels)
 
 
