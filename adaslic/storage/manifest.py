@@ -5,9 +5,12 @@ from __future__ import annotations
 import csv
 import io
 import logging
+import os
 import re
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
+from itertools import dropwhile
 from typing import Any
 
 from adaslic.errors import InputError
@@ -19,6 +22,8 @@ log = logging.getLogger("adaslic")
 SUFFIXES = (".csv", ".tsv", ".txt")
 _ROLES = ("id", "image", "mask", "truth")
 _CHANNEL = re.compile(r"channel[\s_:.-]+(.+)", re.IGNORECASE)
+_SEPARATORS = ",;\t|"
+_END = "\ud800"  # read after the last line; no UTF-8 text holds it
 _Rows = list[tuple[int, list[str]]]
 
 
@@ -42,7 +47,7 @@ def read_manifest(manifest: Location, options: Mapping[str, Any] | None = None) 
     """The cases of a table with the columns image or channel:NAME, and optionally id, mask and truth."""
     (_, header), *rows = _table(manifest)
     columns = _columns(manifest, header, rows)
-    channels = tuple(name.removeprefix(":") for name in columns if name == "image" or name.startswith(":"))
+    channels = tuple(name.removeprefix(":") for name in columns if _is_image(name))
     cases = []
     lines: dict[str, int] = {}
     for line, row in rows:
@@ -55,7 +60,7 @@ def read_manifest(manifest: Location, options: Mapping[str, Any] | None = None) 
         if not any(cells.values()) or row == header:
             continue
         paths = {name: _path(manifest, cell, options) if cell else None for name, cell in cells.items()}
-        images = tuple(paths[name] for name in columns if name == "image" or name.startswith(":"))
+        images = tuple(paths[name] for name in columns if _is_image(name))
         mask = "auto" if cells.get("mask", "").lower() == "auto" else paths.get("mask")
         case = Case(cells.get("id", ""), images, channels, mask, paths.get("truth"))
         if not (case.id or any(images)):
@@ -78,30 +83,72 @@ def _table(manifest: Location) -> _Rows:
             text = file.read().decode("utf-8-sig")
         except UnicodeDecodeError:
             raise InputError(f'{manifest} is not UTF-8 text: save it as "CSV UTF-8".') from None
-        tables = [_from_header(_rows(text, separator)) for separator in ",;\t|"]
-    if not any(tables):
+    separator = max(_SEPARATORS, key=lambda separator: _roles_found(text, separator))
+    rows = list(_from_header(_checked_rows(manifest, text, separator)))
+    if not rows:
         raise InputError(
             f"{manifest} has no column named image: add a header line, such as id,image,mask or "
             "id,channel:t1,channel:t2."
         )
-    return max(filter(None, tables), key=lambda rows: sum(map(bool, map(_role, rows[0][1]))))
+    return rows
 
 
-def _rows(text: str, separator: str) -> Iterator[tuple[int, list[str]]]:
-    reader = csv.reader(io.StringIO(text, newline=""), delimiter=separator, skipinitialspace=True)
-    return ((reader.line_num, [cell.strip("\0").strip() for cell in row]) for row in reader)
+def _reader(text: str, separator: str) -> Any:
+    return csv.reader(io.StringIO(text, newline=""), delimiter=separator, skipinitialspace=True)
 
 
-def _from_header(rows: Iterator[tuple[int, list[str]]]) -> _Rows:
-    for line, row in rows:
-        if any(role == "image" or role.startswith(":") for role in map(_role, row)):
-            return [(line, row), *rows]
-    return []
+def _roles_found(text: str, separator: str) -> int:
+    with suppress(csv.Error, StopIteration):
+        _, header = next(_from_header(enumerate(map(_trimmed, _reader(text, separator)))))
+        return sum(map(bool, map(_role, header)))
+    return 0
+
+
+def _checked_rows(manifest: Location, text: str, separator: str) -> Iterator[tuple[int, list[str]]]:
+    """A stray quote makes one cell of all that follows, up to the next quote or the end."""
+    reader, line = _reader(f"{text}\n{_END}", separator), 1
+    with suppress(csv.Error):  # the cell has outgrown the reader's limit
+        for row in reader:
+            if row == [_END]:
+                return
+            if any(_END in cell or _holds_rows(manifest, cell, separator) for cell in row):
+                break
+            yield line, _trimmed(row)
+            line = reader.line_num + 1
+    raise InputError(
+        f'Line {line} of {manifest} opens a quote (") that it does not close, which would hide the rows '
+        "after it: close or remove the quote."
+    )
+
+
+def _holds_rows(manifest: Location, cell: str, separator: str) -> bool:
+    """Whether a cell of several lines names a scan between separators, as a row does and a note does not."""
+    lines = cell.splitlines()
+    if len(lines) < 2:
+        return False
+    names = [name for line in lines if separator in line for name in _trimmed(line.split(separator))]
+    paths = [_path(manifest, name, None) for name in names if name.strip("./")]
+    return any(
+        path.url.lower().endswith(tuple(READERS)) or (path.local and os.path.exists(path.url))  # noqa: PTH110
+        for path in paths
+    )
+
+
+def _trimmed(row: list[str]) -> list[str]:
+    return [cell.strip("\0").strip() for cell in row]
+
+
+def _from_header(rows: Iterator[tuple[int, list[str]]]) -> Iterator[tuple[int, list[str]]]:
+    return dropwhile(lambda numbered: not any(map(_is_image, map(_role, numbered[1]))), rows)
+
+
+def _is_image(role: str) -> bool:
+    return role == "image" or role.startswith(":")
 
 
 def _role(heading: str) -> str:
     """One of the fixed roles, ":NAME" for a channel, or nothing."""
-    if (channel := _CHANNEL.fullmatch(heading)) and not re.search("[,;\t|]", heading):
+    if (channel := _CHANNEL.fullmatch(heading)) and not re.search(f"[{_SEPARATORS}]", heading):
         return f":{channel[1]}"
     return heading.lower() if heading.lower() in _ROLES else ""
 

@@ -23,6 +23,8 @@ def cases(folder, content):
         CLEAN.replace("/", "\\").replace("scans", ".\\x\\..\\scans"),
         CLEAN.replace(",\n", "\n"),
         CLEAN.replace("mask\n", "mask,age,#old,,\n").replace("gz\n", "gz,61,old.nii.gz,,\n"),
+        CLEAN.replace("mask\n", "mask,note\n").replace("gz\n", 'gz,"tall, 5"" scar\nwas old.nii then"\n'),
+        CLEAN.replace("mask\n", "mask,note\n").replace("gz\n", 'gz,a 5" scar\n').rstrip(),
         CLEAN.replace("José", "id,image,mask\nJosé"),
     ],
 )
@@ -54,8 +56,20 @@ def test_channels_truth_and_urls(tmp_path):
         ("image,mask\n,l.nii\n", "Line 2"),
         ("id,image\n1,a,b.nii\n", "more cells than the header"),
         ("image,Image\na.nii,b.nii\n", "two columns"),
+        ('id,image,note\na,a.nii,"5 inch\nb,b.nii,ok\n', "Line 2 of"),
+        ('id;image;note\ra;a;ok\rb;b;"5 inch\rc;c;ok', "Line 3 of"),
+        ('id,image,note\na,a.nii,"5 inch\nb,b.nii,"ok"\nc,c.nii,\n', "quote"),
+        ('id,note,image\na,"5 inch,a.nii\nb,7",b.nii\n', "quote"),
+        ('id,image,"note\na,a.nii,ok\n', "quote"),
+        ('"Knees\nid,image\na,a.nii\n', "quote"),
+        pytest.param('id,image,note\na,a,"5 inch\n' + "b,b,ok\n" * 20_000, "Line 2 of", id="long"),
         ("image,seg\na.nii,b.nii\n", "'channel:seg'"),
     ],
 )
 def test_an_ambiguous_manifest_is_refused(tmp_path, refusal, content, cause):
     assert cause in refusal(cases, tmp_path, content)
+
+
+def test_two_stray_quotes_do_not_hide_a_folder_of_slices(tmp_path, refusal):
+    (tmp_path / "series").mkdir()
+    assert "quote" in refusal(cases, tmp_path, 'id,image,note\na,a.nii,"5 inch\nb,series,7"\n')
