@@ -1,26 +1,30 @@
-"""What an output folder knows of its cases: a small record each, beside its thumbnail and tables."""
+"""What an output folder knows of its cases: a small record each, beside its thumbnail and tables.
+
+All of it can be made again, so a file that is damaged counts as missing.
+"""
 
 from __future__ import annotations
 
-import hashlib
 import json
-import os
-import re
+import logging
 import tempfile
+import zlib
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
-from dataclasses import asdict, dataclass, field
-from decimal import Decimal
+from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
-from typing import IO, Any
+from typing import IO
 
 from adaslic.storage.discover import LEDGER
 from adaslic.storage.documents import put_document
 from adaslic.storage.location import Location
+from adaslic.storage.stamps import digest
 
-# How remote file systems say that a file has changed, best first.
-_VERSIONS = ("ETag", "etag", "mtime", "LastModified", "last_modified", "created")
+log = logging.getLogger("adaslic")
+
+THUMBNAIL = "jpg"
+_RECORD = "json"
 
 
 @dataclass(frozen=True)
@@ -31,12 +35,17 @@ class Record:
     source: str
     output: str  # within the folder
     name: str  # of the labels in a store
-    recipe: str = ""  # a digest of the settings
-    inputs: str = ""  # a digest of the settings and of the files that the output was made from
+    release: str = ""  # of adaslic; 0.1.0 did not record it
+    recipe: str = ""  # a digest of the settings that were chosen
+    scan: str = ""  # a digest of the image's and the mask's files
+    inputs: str = ""  # a digest of those three, as they were when the output was made
     truth: str = ""  # a digest of the file that it was scored against
+    stamps: dict[str, str] = field(default_factory=dict)  # each input's content, by its state
     owned: bool = False  # whether a batch made the output, and so may replace it
     attempt: str = ""  # the run that is at work on it
+    reports: list[str] = field(default_factory=list)  # which that run writes
     tables: list[str] = field(default_factory=list)
+    parts: dict[str, int] = field(default_factory=dict)  # the checksums of its thumbnail and tables
     measures: dict[str, float] = field(default_factory=dict)
     notes: list[str] = field(default_factory=list)
     error: str = ""
@@ -60,19 +69,56 @@ class Ledger:
         return self.folder / "cases" / f"{record.key}.{kind}"
 
     def put(self, record: Record) -> Record:
-        put_document(self.file(record, "json"), json.dumps(asdict(record)).encode())
+        fields = asdict(record)
+        put_document(self.file(record, _RECORD), json.dumps({**fields, "checksum": digest(fields)}).encode())
         return record
 
-    def latest(self, record: Record) -> Record:
-        return _load(self.file(record, "json")) or record
+    def latest(self, blank: Record) -> Record:
+        """The case's record, or else `blank`. Any file of the case shows that a batch made its output."""
+        return _load(self.file(blank, _RECORD)) or replace(
+            blank, owned=any(file.exists() for file in self._traces(blank))
+        )
+
+    def forget(self, record: Record) -> None:
+        """For a case whose output is someone else's."""
+        for file in self._traces(record):
+            file.remove()
+
+    def _traces(self, record: Record) -> list[Location]:
+        return [self.file(record, kind) for kind in (_RECORD, THUMBNAIL)]
 
     def records(self) -> list[Record]:
         folder = self.folder / "cases"
+        names = [name for name in sorted(folder.names()) if name.endswith(_RECORD) and name[0] != "."]
         with ThreadPoolExecutor(16) as pool:
-            found = pool.map(
-                _load, [folder / name for name in sorted(folder.names()) if name.endswith(".json")]
+            found = list(pool.map(_load, [folder / name for name in names]))
+        if damaged := found.count(None):
+            log.warning(
+                "%d of the records in %s are damaged. Those cases are redone if they are among the inputs, "
+                "and are otherwise missing from the reports.",
+                damaged,
+                folder,
             )
-            return [record for record in found if record]
+        return [record for record in found if record]
+
+    def put_part(self, record: Record, kind: str, content: bytes) -> dict[str, int]:
+        """Keep a case's thumbnail or table, and give its entry for `Record.parts`."""
+        put_document(self.file(record, kind), content)
+        return {kind: zlib.crc32(content)}
+
+    def part(self, record: Record, kind: str) -> bytes:
+        """Empty if the part is missing or damaged."""
+        content = content_of(self.file(record, kind))
+        return content if zlib.crc32(content) == record.parts.get(kind) else b""
+
+    def clear_obstacles(self) -> None:
+        """Remove a file that stands where a folder belongs, or a folder where a file does."""
+        for folder in (self.folder / "cases", self.folder / "reports"):
+            if folder.local and folder.is_folder():
+                for name in (name for name, is_folder in folder.entries().items() if is_folder):
+                    (folder / name).remove()
+            elif folder.local:
+                folder.remove()
 
     def reports(self) -> list[str]:
         """The files beside the outputs that a batch has written, and so may replace."""
@@ -92,56 +138,26 @@ class Ledger:
                 fs.put_file(str(draft), path)
 
 
+def table_part(kind: str) -> str:
+    return f"{kind}.parquet"
+
+
+def content_of(file: Location) -> bytes:
+    """Empty if the file is gone or unreadable. A server that does not answer is no sign of either."""
+    with suppress(OSError if file.local else FileNotFoundError), file.open() as stream:
+        return stream.read()
+    return b""
+
+
 def _load(file: Location) -> Record | None:
-    with suppress(FileNotFoundError, ValueError, TypeError), file.open() as stream:
-        return Record(**json.load(stream))
+    content = content_of(file)
+    with suppress(ValueError, TypeError):
+        fields = {**json.loads(content)}
+        checksum, record = fields.pop("checksum", None), Record(**fields)
+        if checksum == (digest(fields) if record.release else None) and _is_typed(record):
+            return record if file.name.startswith(record.key) else None
     return None
 
 
-def digest(*values: Any) -> str:
-    """Numbers count by value, so that 8 from Python and 8.0 from a command line are one setting."""
-    plain = json.loads(
-        json.dumps(values, default=lambda value: value.tolist()), parse_int=Decimal, parse_float=Decimal
-    )
-    text = json.dumps(plain, default=lambda number: str(number.normalize()), sort_keys=True)
-    return hashlib.sha256(text.encode()).hexdigest()[:24]
-
-
-def stamp(scan: Location) -> str:
-    """Changes when any file of a scan does, and not when the scan is moved. It reads no voxels."""
-    try:
-        return digest([sorted(_versions(part)) for part in (scan, *_detached_data(scan))])
-    except Exception:  # reading the scan will fail too, and say why
-        return "unreadable"
-
-
-def _versions(scan: Location) -> Iterator[tuple[str, int, str]]:
-    for name, size, version in _local_files(scan) if scan.local else _remote_files(scan):
-        # Labels that are added to a store leave its image as it was.
-        if not re.search(r"^/labels/|/\.(adaslic|DS_Store)", name):
-            yield name, size, str(version)
-
-
-def _local_files(scan: Location) -> Iterator[tuple[str, int, Any]]:
-    inside = (f"{folder}/{name}" for folder, _, names in os.walk(scan.url) for name in names)
-    for path in inside if scan.is_folder() else [scan.url]:
-        with suppress(FileNotFoundError):
-            status = os.stat(path)  # noqa: PTH116
-            yield path.removeprefix(scan.url), status.st_size, status.st_mtime_ns
-
-
-def _remote_files(scan: Location) -> Iterator[tuple[str, int, Any]]:
-    fs, root = scan.filesystem
-    fs.invalidate_cache()
-    info = fs.info(root)
-    for path, entry in ({root: info} if info["type"] == "file" else fs.find(root, detail=True)).items():
-        yield path.removeprefix(root), entry["size"], next(filter(None, map(entry.get, _VERSIONS)), "")
-
-
-def _detached_data(scan: Location) -> list[Location]:
-    """The file of voxels that a MetaImage or NRRD header names."""
-    if not scan.name.lower().endswith((".mhd", ".nhdr")):
-        return []
-    with scan.open() as file:
-        names = re.findall(rb"^(?:ElementDataFile\s*=|data ?file:)(.+)", file.read(1 << 20), re.MULTILINE)
-    return [scan.parent.joined(os.fsdecode(name.strip())) for name in names]
+def _is_typed(record: Record) -> bool:
+    return [*map(type, vars(record).values())] == [*map(type, vars(Record("", "", "", "")).values())]

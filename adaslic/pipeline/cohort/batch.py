@@ -11,14 +11,15 @@ import pandas as pd
 
 import adaslic
 from adaslic.errors import InputError
-from adaslic.pipeline.cohort import members, runner, tables
+from adaslic.pipeline.cohort import members, runner, tables, upgrade
 from adaslic.pipeline.cohort.case import Recipe
 from adaslic.pipeline.cohort.reports import PAGE, SUMMARY, TABLES, checked_reports, earlier, write_reports
 from adaslic.pipeline.compute import Compute
 from adaslic.pipeline.segment import request_for
-from adaslic.storage.ledger import Ledger, Record, digest
+from adaslic.storage.ledger import Ledger, Record
 from adaslic.storage.location import Location, reading
 from adaslic.storage.lock import Lock
+from adaslic.storage.stamps import digest
 from adaslic.storage.stored import checked_name
 from adaslic.storage.volume import PathLike, checked_spacing
 
@@ -112,19 +113,23 @@ def batch(
         f"{kind}.{table_format}" for kind, wanted in (("features", features), ("edges", edges)) if wanted
     ]
     reports = checked_reports(ledger, [SUMMARY, PAGE, *asked], found.cases)
+    chosen = _chosen(described)
     blank = Record(
         id="",
         source="",
         output="",
         name=name,
-        recipe=digest(adaslic.__version__, described, pattern, name),
+        release=adaslic.__version__,
+        recipe=digest(chosen, pattern, name),
         attempt=uuid4().hex,
+        reports=reports,
         tables=sorted({report.partition(".")[0] for report in reports if report in TABLES}),
     )
     recipe = Recipe(ledger, settings, spacing, dict(read_options or {}), overwrite, storage_options)
 
     with Lock(ledger.folder) as lock:
-        known = ledger.records()
+        ledger.clear_obstacles()
+        known = upgrade.upgraded(ledger, ledger.records(), {str(case.source) for case in found.cases})
         cases = members.with_ids(found, known)
         paths = members.outputs(cases, pattern, described["method"], known, [SUMMARY, PAGE, *TABLES])
         tasks, finished = runner.tasks_for(recipe, blank, cases, paths, known)
@@ -137,10 +142,17 @@ def batch(
             finished[record.id], statuses[record.id] = record, "failed" if record.error else "done"
         records = [finished[case.id] for case in cases]
         if not found.manifest:  # which says who is in the cohort, and so who is not
-            records += earlier(ledger, known, records, blank.recipe)
+            recipes = blank.recipe, upgrade.old_recipe(chosen, pattern, name)
+            records += earlier(ledger, known, records, recipes)
         summary = tables.summarise(records, [statuses.get(record.id, "earlier") for record in records])
         write_reports(ledger, reports, records, summary, described)
     return summary
+
+
+def _chosen(described: Mapping[str, Any]) -> dict[str, Any]:
+    """The method, and the settings that are not its defaults. Those may change from release to release."""
+    defaults = request_for(method=described["method"]).describe() | {"method": None}
+    return {key: value for key, value in described.items() if digest(value) != digest(defaults.get(key))}
 
 
 def _shared_mask(mask: Any, options: Mapping[str, Any] | None) -> Location | str | None:

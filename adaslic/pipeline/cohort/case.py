@@ -19,11 +19,11 @@ from adaslic.pipeline.cohort.workers import Died
 from adaslic.pipeline.compute import Compute, cluster_for
 from adaslic.pipeline.plan import PROCESS, DoesNotFit
 from adaslic.pipeline.stored import temporary_store
-from adaslic.storage.documents import put_document, put_table
-from adaslic.storage.ledger import Ledger, Record
+from adaslic.storage.ledger import THUMBNAIL, Ledger, Record, table_part
 from adaslic.storage.location import Location, names_store, one_line
 from adaslic.storage.manifest import Case
 from adaslic.storage.read import as_volume, read
+from adaslic.storage.stamps import digest, stamp
 from adaslic.storage.volume import Volume, check_output
 
 if TYPE_CHECKING:
@@ -54,7 +54,7 @@ class Recipe:
 
 @dataclass(frozen=True)
 class Task:
-    """`goal` is the record that the case should have when it is done, without the measures."""
+    """`goal` is the record that the case should have when it is done, without its stamps and measures."""
 
     recipe: Recipe
     case: Case
@@ -73,7 +73,7 @@ class Task:
             if before.measures or before.error:
                 return before
             raise Died
-        goal = replace(goal, attempt=attempt)
+        goal = replace(self.stamped(before), attempt=attempt)
         with _notes() as notes:
             try:
                 done = self._run(goal, before, compute, alone)
@@ -83,12 +83,32 @@ class Task:
                 return self.fail(describe(error), attempt)
         return ledger.put(replace(done, notes=list(dict.fromkeys([*done.notes, *notes]))))
 
+    def stamped(self, before: Record) -> Record:
+        """The goal, with the digests of the case's files as they are now."""
+        case, goal = self.case, self.goal
+        known, stamps = before.stamps | goal.stamps, {}
+
+        def content(file: Location | str | None) -> str:
+            if not isinstance(file, Location):
+                return file or ""
+            found = stamp(file, known)
+            stamps[found.state] = found.content
+            return found.content
+
+        scan = digest([*map(content, (*case.images, case.mask))], case.channels)
+        inputs, truth = digest(goal.release, goal.recipe, scan), content(case.truth)
+        return replace(goal, scan=scan, inputs=inputs, truth=truth, stamps=stamps)
+
     def fail(self, error: str, attempt: str = "") -> Record:
         """Record a failure. An earlier output stays where it is."""
         ledger = self.recipe.ledger
         last = ledger.latest(replace(self.goal, inputs=""))
-        owned = last.owned and has_output(ledger, last)
-        return ledger.put(replace(self.goal, inputs=last.inputs, owned=owned, attempt=attempt, error=error))
+        failed = replace(self.goal, inputs=last.inputs, attempt=attempt, error=error)
+        exists = has_output(ledger, last)
+        if exists and not last.owned:  # a record would, if it were damaged, pass for a claim to the output
+            ledger.forget(last)
+            return failed
+        return ledger.put(replace(failed, owned=exists))
 
     @property
     def _out(self) -> Location:
@@ -104,10 +124,10 @@ class Task:
         with ExitStack() as stack:
             result = self._reopen(compute, alone) if kept else self._segment(stack, compute, alone)
             recipe.ledger.put(replace(goal, owned=True))
-            measures = self._measure(result, compute)
+            measures, parts = self._measure(result, compute)
         seconds = time.perf_counter() - began + kept * before.measures.get("seconds", 0)
         measures["seconds"] = round(seconds, 3)
-        return replace(goal, owned=True, measures=measures, notes=before.notes if kept else [])
+        return replace(goal, owned=True, parts=parts, measures=measures, notes=before.notes if kept else [])
 
     def _image(self, compute: Compute, alone: bool) -> tuple[Volume, bool]:
         """The image, and whether it has been read into memory."""
@@ -161,34 +181,38 @@ class Task:
         # A label file does not keep the settings, which tell `preview` the window and `evaluate` what 0 is.
         return replace(result, settings=self.recipe.settings)
 
-    def _measure(self, result: "Result", compute: Compute) -> dict[str, float]:
-        """Write the case's thumbnail and tables, and give its row of the summary."""
+    def _measure(self, result: "Result", compute: Compute) -> tuple[dict[str, float], dict[str, int]]:
+        """Write the case's thumbnail and tables. Gives its row of the summary, and their checksums."""
         from PIL import Image
 
         ledger, goal, truth = self.recipe.ledger, self.goal, self.case.truth
         known = truth and as_volume(
             truth.url, storage_options=truth.options, lazy=result.volume.stored is not None
         )
+        parts: dict[str, int] = {}
         if "features" in goal.tables:
             table = result.features(truth=known, compute=compute)
-            put_table(ledger.file(goal, "features.parquet"), self._named(table.reset_index(), result))
+            parts |= self._put_table("features", table.reset_index(), result)
         else:
             table = replace(result, image=None).features(compute=compute)
         if "edges" in goal.tables:
-            put_table(
-                ledger.file(goal, "edges.parquet"), self._named(result.adjacency(compute=compute), result)
-            )
+            parts |= self._put_table("edges", result.adjacency(compute=compute), result)
         picture = io.BytesIO()
         Image.fromarray(result.preview(pixels=_THUMBNAIL_PIXELS).pixels).save(picture, "JPEG", quality=80)
-        put_document(ledger.file(goal, "jpg"), picture.getvalue())
+        parts |= ledger.put_part(goal, THUMBNAIL, picture.getvalue())
         scores = {} if known is None else adaslic.evaluate(result, known, compute=compute)
         sides = table["volume"].to_numpy() ** (1 / len(result.volume.shape))
-        return {
+        measures = {
             "n_segments": result.n_segments,
             **{name: round(float(np.percentile(sides, p)), 6) for name, p in SIZES.items()},
             "mask_share": round(float(table["voxels"].sum() / np.prod(result.volume.shape)), 6),
             **{name: score for name, score in scores.items() if not isinstance(score, Mapping)},
         }
+        return measures, parts
+
+    def _put_table(self, kind: str, table: "pd.DataFrame", result: "Result") -> dict[str, int]:
+        content = self._named(table, result).to_parquet(index=False)
+        return self.recipe.ledger.put_part(self.goal, table_part(kind), content)
 
     def _named(self, table: "pd.DataFrame", result: "Result") -> "pd.DataFrame":
         """Columns end in the manifest's name for their channel, not in its number."""

@@ -12,9 +12,10 @@ from typing import Any, NamedTuple
 from adaslic.errors import InputError
 from adaslic.storage import discover, manifest
 from adaslic.storage.discover import stem_of
-from adaslic.storage.ledger import Record, digest
+from adaslic.storage.ledger import Record
 from adaslic.storage.location import Location, reading
 from adaslic.storage.manifest import Case
+from adaslic.storage.stamps import digest
 from adaslic.storage.write import WRITERS
 
 FORMATS = {"zarr": ".zarr", "nifti": ".nii.gz", "nrrd": ".nrrd", "mha": ".mha", "tiff": ".tif"}

@@ -3,22 +3,19 @@
 import base64
 from collections.abc import Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
 from typing import IO, Any
 
 import jinja2
 
 import adaslic
-from adaslic.storage.ledger import Ledger, Record
+from adaslic.storage.ledger import THUMBNAIL, Ledger, Record
 
 
 def write_page(
     file: IO[bytes], ledger: Ledger, records: Sequence[Record], settings: Mapping[str, Any]
 ) -> None:
     def thumbnail(record: Record) -> str:
-        with suppress(FileNotFoundError), ledger.file(record, "jpg").open() as picture:
-            return base64.b64encode(picture.read()).decode()
-        return ""
+        return base64.b64encode(ledger.part(record, THUMBNAIL)).decode()
 
     templates = jinja2.Environment(loader=jinja2.PackageLoader(__package__, ""), autoescape=True)
     finished = [record for record in records if record.measures]

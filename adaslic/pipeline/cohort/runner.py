@@ -11,8 +11,7 @@ from adaslic.pipeline.cohort.case import Recipe, Task, TooLarge, describe, has_o
 from adaslic.pipeline.cohort.workers import Died, workers_for
 from adaslic.pipeline.compute import Compute
 from adaslic.pipeline.progress import reporting
-from adaslic.storage.ledger import Record, digest, stamp
-from adaslic.storage.location import Location
+from adaslic.storage.ledger import THUMBNAIL, Record, table_part
 from adaslic.storage.manifest import Case
 
 log = logging.getLogger("adaslic")
@@ -25,22 +24,18 @@ def tasks_for(
     by_key = {record.key: record for record in known}
 
     def examine(case: Case, path: str) -> tuple[Task, Record | None]:
-        files = [stamp(file) if isinstance(file, Location) else file for file in (*case.images, case.mask)]
-        goal = replace(
-            blank,
-            id=case.id,
-            source=str(case.source),
-            output=path,
-            inputs=digest(blank.recipe, files, case.channels),
-            truth=stamp(case.truth) if case.truth else "",
-        )
-        task, last = Task(recipe, case, goal), by_key.get(goal.key)
-        if recipe.overwrite or not (last and last.measures and {*last.tables} >= {*goal.tables}):
+        task = Task(recipe, case, replace(blank, id=case.id, source=str(case.source), output=path))
+        last, ledger = by_key.get(task.goal.key), recipe.ledger
+        if recipe.overwrite or not (last and last.measures and {*last.tables} >= {*blank.tables}):
             return task, None
-        if (last.inputs, last.truth) != (goal.inputs, goal.truth) or not has_output(recipe.ledger, last):
+        if (last.release, last.recipe) != (blank.release, blank.recipe) or not has_output(ledger, last):
             return task, None
-        if last.source != goal.source:  # the scan has been moved
-            last = recipe.ledger.put(replace(last, source=goal.source))
+        goal = task.stamped(last)
+        whole = all(ledger.part(last, kind) for kind in (THUMBNAIL, *map(table_part, blank.tables)))
+        if (last.inputs, last.truth) != (goal.inputs, goal.truth) or not whole:
+            return replace(task, goal=goal), None
+        if (last.source, last.stamps) != (goal.source, goal.stamps):  # its files have been moved
+            last = ledger.put(replace(last, source=goal.source, stamps=goal.stamps))
         return task, last
 
     with ThreadPoolExecutor(16) as pool:  # on S3, each look is a request

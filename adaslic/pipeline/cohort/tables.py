@@ -12,7 +12,7 @@ from pyarrow import csv as arrow_csv
 from pyarrow import parquet
 
 from adaslic.pipeline.cohort.case import SIZES
-from adaslic.storage.ledger import Ledger, Record
+from adaslic.storage.ledger import Ledger, Record, table_part
 
 _FIRST = ["id", "status", "n_segments", *SIZES, "mask_share", "seconds"]
 _LAST = ["image", "output", "notes", "error"]
@@ -57,7 +57,7 @@ def write_joined(file: IO[bytes], ledger: Ledger, records: Sequence[Record], rep
     """The cases' tables in turn, with one in memory at a time. A column that a case lacks is empty."""
     kind, _, suffix = report.partition(".")
     parts = [
-        (record.id, ledger.file(record, f"{kind}.parquet")) for record in records if kind in record.tables
+        (record.id, ledger.file(record, table_part(kind))) for record in records if kind in record.tables
     ]
     schemas = [pa.schema({"id": pa.string()})]
     for _, part in parts:
