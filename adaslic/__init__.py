@@ -3,6 +3,8 @@
 from importlib import import_module
 from typing import Any
 
+from adaslic.storage.forks import reset_dask_after_forks
+
 __version__ = "0.1.0"
 
 # Names load on first use, so that importing the package costs nothing.
@@ -30,6 +32,8 @@ _HOMES = {
     "read": "storage.read",
 }
 __all__ = list(_HOMES)
+
+reset_dask_after_forks()
 
 
 def __getattr__(name: str) -> Any:
