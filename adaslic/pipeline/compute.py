@@ -14,6 +14,7 @@ from adaslic.ops.space import Triple
 from adaslic.pipeline.blocks import whole_strides
 from adaslic.pipeline.checks import check_count
 from adaslic.pipeline.fields import shape_3d
+from adaslic.storage.boxes import holder_of
 from adaslic.storage.location import Location
 
 Task = Callable[[], Any]
@@ -97,6 +98,7 @@ class Compute:
 
 class Scheduler:
     local: bool  # tasks share this process's memory
+    client: Any = None  # of a cluster
 
     @property
     def threads(self) -> int:
@@ -216,19 +218,12 @@ def threads_per_worker(compute: Compute) -> int:
 
 
 def compute_input(array: Any, compute: Compute) -> Any:
-    """A Dask array's values. Its chunks may be held by the active client's workers."""
-    client = _active_client() if compute.scheduler not in _LOCAL and not _inside_worker() else None
-    if client:
+    """A Dask array's values. Its chunks may be held by a client's workers."""
+    active = _active_client() if compute.scheduler not in _LOCAL and not _inside_worker() else None
+    if client := holder_of(array) or active:
         return array.compute(scheduler=client)
     with scheduler_for(compute, stored=False) as threads:
         return threads.compute(array)[0]
-
-
-def holder_of(array: Any) -> Any:
-    """The client whose workers hold a persisted Dask array's chunks, or None."""
-    distributed = sys.modules.get("distributed")
-    futures = distributed.futures_of(array) if distributed else []
-    return futures[0].client if futures else None
 
 
 def _configured_address() -> str | None:

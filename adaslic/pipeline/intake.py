@@ -18,6 +18,7 @@ from adaslic.pipeline.blocks import NONE, Box, Grid, dividing, multiple_of
 from adaslic.pipeline.compute import Threads
 from adaslic.pipeline.fields import Field, field_of, shape_3d
 from adaslic.pipeline.run import Run
+from adaslic.storage.boxes import Computed, holder_of
 from adaslic.storage.stream import slabs
 from adaslic.storage.volume import Volume
 
@@ -39,12 +40,16 @@ def intake(run: Run, volume: Volume, name: str, crop: Box | None = None) -> Any:
         chunks = dividing(grid, block if run.scratch.folder.local else None)[-len(volume.shape) :]
         target = run.scratch.create(name, volume.data.shape, volume.data.dtype, (*lead, *chunks))
     source = volume.data if isinstance(volume.data, np.ndarray) else volume.stored
+    # What only this process holds, or can fetch, must stay out of a cluster's tasks.
+    here = source is volume.data or not volume.sources
+    if source is None and holder_of(volume.data) not in (None, run.scheduler.client):
+        source, here = Computed(volume.data), True
     if volume.planes is not None:
         bare = replace(volume, data=volume.planes)  # without its Dask graph
         (sums,) = run.execute(f"read-{name}", [partial(_stream, bare, target)])
     elif source is not None:
-        if source is volume.data or not volume.sources:  # it is in this process, and must stay out of tasks
-            run = run if run.scheduler.local else replace(run, scheduler=Threads(1))
+        if here and not run.scheduler.local:
+            run = replace(run, scheduler=Threads(1))
         read, written = (field_of(array, volume.shape, volume.n_channels) for array in (source, target))
         boxes = map(grid.box, grid.touching(crop if crop and volume.stored else Box(NONE, shape)))
         sums = run.execute(f"read-{name}", [partial(_copy, read, written, box) for box in boxes])

@@ -6,6 +6,7 @@ driver reads no field; it sees only the summaries. So a run through a store, whi
 replayed up to the stage in which it died.
 """
 
+import logging
 import threading
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
@@ -20,7 +21,7 @@ from adaslic.pipeline.blocks import EVERY, NONE, Blocking, Box, Grid, dividing, 
 from adaslic.pipeline.compute import Compute, Scheduler, compute_input, scheduler_for
 from adaslic.pipeline.fields import Field
 from adaslic.pipeline.progress import Report, reporting
-from adaslic.storage.boxes import ZarrView
+from adaslic.storage.boxes import stores_behind
 from adaslic.storage.location import Location
 from adaslic.storage.volume import Volume
 
@@ -60,7 +61,13 @@ class Run:
         grid = Grid(samples, Box(NONE, self.grid(shape).block).sampled(stride).stop)
         # A file can be read in part, so a block is one file. An object on S3 is fetched whole.
         chunks = dividing(grid, grid.block if self.scratch.folder.local else None)
-        return Field(self.scratch.create(name, (*lead, *samples), dtype, (*lead, *chunks)), samples, channels)
+        array = self.scratch.create(name, (*lead, *samples), dtype, (*lead, *chunks))
+        if self.scratch.journal.replaying:
+            checks = [partial(array.is_intact, chunk) for chunk in array.written()]
+            if checks and not all(self.scheduler.run(f"check-{name}", checks, lambda _: None)):
+                logging.getLogger("adaslic").info("%s is damaged, so it is made again.", array.location)
+                self.scratch.journal.forget_rest()
+        return Field(array, samples, channels)
 
     def chunks(self, shape: Triple) -> Triple:
         """Chunks for an output. They divide the blocks of `grid(shape)`, so each task owns whole ones."""
@@ -98,19 +105,11 @@ class Run:
         """
         if self.scheduler.local:
             return
-        lazy = [volume for volume in volumes if volume.stored is not None or volume.planes is not None]
-        sources: list[Any] = [
-            source
-            for volume in lazy
-            for number, source in enumerate(map(Location.of, volume.sources))
-            if (source.local or source.url.startswith("memory://")) and (not number or source.is_zarr())
-        ]
+        lazy = [volume for volume in volumes if volume.sources and (volume.stored or volume.planes)]
         # Only a store's own reader has the options that reach a server.
-        for volume in lazy:
-            if any("://" in source for source in volume.sources):
-                readers = getattr(volume.stored, "parts", [volume.stored])
-                sources += [reader for reader in readers if isinstance(reader, ZarrView)]
-        self.scheduler.require([*marks, *sources])
+        stores: list[Any] = stores_behind([volume.stored for volume in lazy])
+        files = [Location.of(volume.sources[0]) for volume in lazy]
+        self.scheduler.require([*marks, *stores, *(file for file in files if file.local)])
 
     def reachable(self, volume: Volume, name: str) -> Any:
         """A volume's voxels as an array that can be read by the box. A Dask array is computed once."""

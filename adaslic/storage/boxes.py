@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
+import copy
 import itertools
+import os
+import sys
 import threading
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
@@ -11,7 +14,7 @@ from typing import Any
 
 import numpy as np
 
-from adaslic.storage.location import reading
+from adaslic.storage.location import Location, reading
 
 Box = tuple[slice, ...]
 
@@ -57,6 +60,7 @@ class ZarrView(BoxReader):
     """A Zarr array with its axes in our order, and its other axes held at one index.
 
     `axes` gives the array's axis for each of ours, and `fixed` an index for every axis of the array.
+    A chunk that is damaged, or that the array recorded and has lost, raises InputError when it is read.
     """
 
     def __init__(self, array: Any, name: str, axes: Sequence[int] = (), fixed: Sequence[int] = ()) -> None:
@@ -66,9 +70,20 @@ class ZarrView(BoxReader):
         self.shape = tuple(array.shape[axis] for axis in self.axes)
         self.chunks = tuple(array.chunks[axis] for axis in self.axes)
         self.dtype = np.dtype(array.dtype).newbyteorder("=")
+        self._process = os.getpid()
 
     def __str__(self) -> str:
         return self.name
+
+    @property
+    def url(self) -> str | None:
+        """The array's own path or URL, unless it is held in memory or in an archive."""
+        from zarr.storage import FsspecStore, LocalStore
+
+        store = self.array.store
+        if isinstance(store, FsspecStore):
+            return Location.of(store.fs.unstrip_protocol(f"{store.path}/{self.array.path}")).url
+        return Location.of(store.root / self.array.path).url if isinstance(store, LocalStore) else None
 
     def exists(self) -> bool:
         """Whether this process finds the array, by the route and credentials that reading it takes."""
@@ -85,8 +100,13 @@ class ZarrView(BoxReader):
         return tuple(chosen.get(axis, index) for axis, index in enumerate(self.fixed))
 
     def read(self, box: Box) -> np.ndarray:
+        from adaslic.storage.chunkcheck import checked
+
+        store = self.array.store
+        if self._process != os.getpid() and hasattr(store, "fs"):
+            store = copy.deepcopy(store)  # a connection does not survive a fork, and a copy makes a new one
         with reading(f"a chunk of {self.name}"):
-            data = self.array[self._index(box)]
+            data = checked(self.array, store)[self._index(box)]
         return np.ascontiguousarray(data.transpose(np.argsort(np.argsort(self.axes))), self.dtype)
 
     def __setitem__(self, key: Any, values: Any) -> None:
@@ -136,6 +156,46 @@ class Stacked(BoxReader):
 
     def read(self, box: Box) -> np.ndarray:
         return np.stack([part[lead + box[1:]] for part, lead in self.channels[box[0]]], dtype=self.dtype)
+
+
+class Computed(BoxReader):
+    """A Dask array, read by the box. One that is persisted on a cluster is fetched from there."""
+
+    def __init__(self, array: Any) -> None:
+        self.array, self.shape, self.dtype, self.chunks = array, array.shape, array.dtype, array.chunksize
+
+    def read(self, box: Box) -> np.ndarray:
+        return self.array[box].compute(scheduler=holder_of(self.array) or "synchronous")
+
+
+def holder_of(array: Any) -> Any:
+    """The client whose workers hold a persisted Dask array's chunks, or None."""
+    distributed = sys.modules.get("distributed")
+    futures = distributed.futures_of(array) if distributed else []
+    return futures[0].client if futures else None
+
+
+def stores_behind(value: Any) -> list[ZarrView]:
+    """The Zarr arrays that a reader, or a list of readers, draws on."""
+    if isinstance(value, ZarrView):
+        return [value]
+    parts = list(vars(value).values()) if isinstance(value, BoxReader) else value
+    found = (
+        (view for part in parts for view in stores_behind(part)) if isinstance(parts, list | tuple) else ()
+    )
+    return list(dict.fromkeys(found))
+
+
+def sources_of(array: Any) -> tuple[str, ...]:
+    """The paths or URLs of the Zarr arrays that a reader or a Dask array draws on."""
+    layers = getattr(getattr(array, "dask", None), "layers", {})
+    # `from_array` and `from_zarr` keep what they read under this name.
+    originals = [
+        part for name, layer in layers.items() if name.startswith("original-") for part in layer.values()
+    ]
+    zarr_array = getattr(sys.modules.get("zarr"), "Array", ())
+    readers = [ZarrView(part, "") if isinstance(part, zarr_array) else part for part in originals]
+    return tuple(view.url for view in stores_behind([array, *readers]) if view.url)
 
 
 def tiles(shape: Sequence[int], tile: Sequence[int]) -> Iterator[Box]:

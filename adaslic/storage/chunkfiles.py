@@ -2,9 +2,13 @@
 
 zarr-python reads whole chunks, and copies them several times. A memory map touches only the pages that hold
 the voxels, so a chunk can be as large as a block and its neighbours still read thin halos cheaply.
+
+Nothing waits for the disk, so a power cut can leave zeros in a chunk that was written. Each chunk ends
+in a checksum, which a run that resumes compares once.
 """
 
 import itertools
+import json
 import math
 import mmap
 from collections.abc import Iterator, Sequence
@@ -14,10 +18,13 @@ from typing import Any
 from uuid import uuid4
 
 import numpy as np
+from isal.isal_zlib import crc32
 
 from adaslic.storage import files
 from adaslic.storage.boxes import Box, BoxReader
 from adaslic.storage.location import Location
+
+_SUM_BYTES = 4
 
 
 class DamagedScratch(OSError):
@@ -44,7 +51,25 @@ class ChunkFiles(BoxReader):
             compressors=None,
             chunk_key_encoding={"name": "default", "separator": "."},
         )
-        files.write(self.location / "zarr.json", metadata["zarr.json"].to_bytes())
+        document = json.loads(metadata["zarr.json"].to_bytes())
+        document["codecs"].append({"name": "numcodecs.crc32", "configuration": {"location": "end"}})
+        files.write(self.location / "zarr.json", json.dumps(document).encode())
+
+    @property
+    def _chunk_bytes(self) -> int:
+        return math.prod(self.chunks) * self.dtype.itemsize
+
+    def written(self) -> list[str]:
+        """The names of the chunks that are there."""
+        return [name for name in self.location.names() if name.startswith("c.")]
+
+    def is_intact(self, name: str) -> bool:
+        """Whether a chunk still holds what was written."""
+        try:
+            chunk = memoryview(next(self._load([name])))
+        except ValueError:  # an empty file cannot be mapped
+            return False
+        return chunk[self._chunk_bytes :] == _checksum(chunk[: self._chunk_bytes])
 
     def _parts(self, box: Box) -> list[tuple[str, Box, Box]]:
         """Each chunk that a box touches, with the voxels they share as a box of the one and of the other."""
@@ -66,7 +91,9 @@ class ChunkFiles(BoxReader):
         parts = self._parts(box)
         try:
             for (_, inner, outer), chunk in zip(parts, self._load([part[0] for part in parts]), strict=True):
-                out[outer] = np.frombuffer(chunk, self.dtype).reshape(self.chunks)[inner]
+                out[outer] = np.frombuffer(chunk, self.dtype, math.prod(self.chunks)).reshape(self.chunks)[
+                    inner
+                ]
         except (FileNotFoundError, ValueError) as error:
             raise DamagedScratch(f"Part of {self.location} is missing: run the command again.") from error
         return out[tuple(slice(None, None, span.step) for span in box)]
@@ -96,8 +123,8 @@ class ChunkFiles(BoxReader):
                 self._put(Path(self.location.url, name), chunk)
         else:
             fs, folder = self.location.filesystem
-            size = math.prod(self.chunks) * self.dtype.itemsize
-            fs.pipe({f"{folder}/{name}": chunk.tobytes().ljust(size, b"\0") for name, chunk in chunks})
+            whole = ((name, chunk.tobytes().ljust(self._chunk_bytes, b"\0")) for name, chunk in chunks)
+            fs.pipe({f"{folder}/{name}": data + _checksum(data) for name, data in whole})
 
     def _padded(self, values: np.ndarray) -> np.ndarray:
         """As the chunk's first bytes. Zeros at the very end are left to the file system."""
@@ -113,10 +140,15 @@ class ChunkFiles(BoxReader):
         draft = path.with_name(f"{uuid4().hex}.partial")
         try:
             with draft.open("xb") as file:
-                file.write(chunk.data)
-                file.truncate(math.prod(self.chunks) * self.dtype.itemsize)
+                file.write(data := chunk.reshape(-1).view(np.uint8).data)
+                file.seek(self._chunk_bytes)
+                file.write(_checksum(data, bytes(self._chunk_bytes - len(data))))
             draft.replace(path)
         except BaseException:
             with suppress(OSError):
                 draft.unlink()
             raise
+
+
+def _checksum(data: Any, padding: bytes = b"") -> bytes:
+    return crc32(padding, crc32(data)).to_bytes(_SUM_BYTES, "little")

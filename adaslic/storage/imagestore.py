@@ -10,6 +10,7 @@ import numpy as np
 
 from adaslic.errors import InputError
 from adaslic.storage import ngff, pyramid
+from adaslic.storage.chunkcheck import record_chunks
 from adaslic.storage.location import Location
 from adaslic.storage.volume import Volume, geometry
 from adaslic.storage.write import refuse_existing, refuse_labels_over_scan
@@ -24,14 +25,9 @@ def is_vacant(location: Location) -> bool:
     return all(name.endswith(".partial") or name.startswith(".adaslic") for name in location.names())
 
 
-def level_paths(attrs: Mapping[str, Any]) -> list[str]:
-    multiscales = ngff.ome(attrs).get("multiscales")
-    return [level["path"] for level in multiscales[0]["datasets"]] if multiscales else []
-
-
 def free_prefix(attrs: Mapping[str, Any]) -> str:
     """Where a group's new levels can go without touching those in use."""
-    return _NEXT if "0" in level_paths(attrs) else ""
+    return _NEXT if "0" in ngff.level_paths(attrs) else ""
 
 
 def remove_levels(group: Location, prefix: str) -> None:
@@ -90,6 +86,8 @@ def write_levels(volume: Volume, root: Location, prefix: str, compute: pyramid.C
         for i in range(len(layout.shapes))
     ]
     pyramid.fill(volume, levels, compute)
+    for level in levels:
+        record_chunks(level.array)
 
 
 def put_image(volume: Volume, root: Location, prefix: str, role: str) -> None:
@@ -114,7 +112,7 @@ def check_replaceable(out: Location, overwrite: bool) -> None:
 
 def save_image(volume: Volume, out: Location, compute: pyramid.Compute = pyramid.on_threads) -> None:
     attrs = ngff.attributes(out)
-    prefix, fresh = free_prefix(attrs), not level_paths(attrs)
+    prefix, fresh = free_prefix(attrs), not ngff.level_paths(attrs)
     if volume.labels and not fresh and not attrs["adaslic"]["labels"]:
         refuse_labels_over_scan(out)
     try:

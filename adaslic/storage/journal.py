@@ -1,5 +1,6 @@
 """What each finished stage returned, so that a rerun can replay it."""
 
+import gzip
 import pickle
 import sys
 from collections.abc import Callable
@@ -12,11 +13,24 @@ from adaslic.storage.location import Location
 
 
 class Journal:
-    """A file for each stage, numbered in the order in which they run."""
+    """A file for each stage, numbered in the order in which they run.
+
+    The files are uncompressed gzip, whose checksum exposes one that a power cut has damaged.
+    """
 
     def __init__(self, folder: Location) -> None:
         self.folder, self.number = folder, 0
         self._earlier = {name for name in folder.names() if name.partition("-")[0].isdecimal()}
+
+    @property
+    def replaying(self) -> bool:
+        """Whether stages of an earlier run are still to come."""
+        return bool(self._earlier)
+
+    def forget_rest(self) -> None:
+        """Have all stages from here on run again."""
+        while self._earlier:
+            (self.folder / self._earlier.pop()).remove()
 
     def recall(self, name: str, work: Callable[[], Any]) -> Any:
         """What this stage returned in an earlier run, or else now."""
@@ -33,16 +47,16 @@ class Journal:
         if (entry := f"{self.number}-{name}") not in self._earlier:
             return None
         self._earlier.remove(entry)
-        with (self.folder / entry).open() as file:
+        with (self.folder / entry).open() as raw, gzip.open(raw) as file:
             try:
-                return _Unpacker(file).load()
+                summaries = _Unpacker(file).load()
+                return None if file.read() else summaries  # reading to the end compares the checksum
             except Exception:  # the run died while it wrote this, or it is not ours
                 return None
 
     def _keep(self, name: str, summaries: Any) -> Any:
-        while self._earlier:
-            (self.folder / self._earlier.pop()).remove()
-        with files.create(self.folder / f"{self.number}-{name}") as file:
+        self.forget_rest()
+        with files.create(self.folder / f"{self.number}-{name}") as raw, gzip.open(raw, "wb", 0) as file:
             _Packer(file, protocol=5).dump(summaries)
         return summaries
 

@@ -5,21 +5,21 @@ from __future__ import annotations
 import json
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 import zarr
-from zarr.codecs import BloscCodec, ZstdCodec
+from zarr.codecs import BloscCodec, Crc32cCodec, ZstdCodec
 
 import adaslic
 from adaslic.errors import InputError
-from adaslic.storage import files
+from adaslic.storage import chunkcheck, files, version1
 from adaslic.storage.boxes import ZarrView
 from adaslic.storage.documents import put_document
 from adaslic.storage.location import Location
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 
 
 def open_node(location: Location) -> Any:
@@ -31,6 +31,25 @@ def open_node(location: Location) -> Any:
         return zarr.open_array(store, mode="r")
     except (zarr.errors.NodeTypeValidationError, FileNotFoundError):
         return zarr.open_group(store, mode="r", use_consolidated=False)
+
+
+def open_array(location: Location) -> Any:
+    if (array := open_node(location)) is None:
+        raise InputError(f"{location} is missing, so the store is damaged: copy it again, or make it again.")
+    return array
+
+
+def open_level(group: Location, path: str) -> Any:
+    """A level of a multiscale group. If the group is ours, the array knows which chunks it must have."""
+    array = open_array(group / path)
+    if chunkcheck.has_record(array):
+        return array
+    attrs = attributes(group)
+    if not (record := own(attrs, group)) or array.shards is not None:
+        return array
+    paths = level_paths(attrs) if path in level_paths(attrs) else [path]
+    levels = [array if other == path else open_node(group / other) for other in paths]
+    return chunkcheck.expecting(array, version1.chunks_of_level(levels, paths.index(path), record))
 
 
 def attributes(location: Location) -> dict[str, Any]:
@@ -45,6 +64,11 @@ def attributes(location: Location) -> dict[str, Any]:
 def ome(attrs: Mapping[str, Any]) -> dict[str, Any]:
     """OME's keys, which stand at the top before 0.5 and under "ome" from then on."""
     return {**attrs, **attrs.get("ome", {})}
+
+
+def level_paths(attrs: Mapping[str, Any]) -> list[str]:
+    multiscales = ome(attrs).get("multiscales")
+    return [level["path"] for level in multiscales[0]["datasets"]] if multiscales else []
 
 
 def wrapped(keys: Mapping[str, Any], zarr_format: int) -> dict[str, Any]:
@@ -99,8 +123,11 @@ def create_array(
             "chunk_key_encoding": {"name": "v2", "separator": "/"},
         }
     else:
-        codec = ZstdCodec(level=1, checksum=True) if labels else BloscCodec(cname="lz4", shuffle="shuffle")
-        options = {"compressors": codec, "dimension_names": names}
+        blosc = [BloscCodec(cname="lz4", shuffle="shuffle"), Crc32cCodec()]
+        options = {
+            "compressors": ZstdCodec(level=1, checksum=True) if labels else blosc,
+            "dimension_names": names,
+        }
     return zarr.create_array(
         location.store(),
         shape=tuple(shape),
@@ -131,6 +158,14 @@ class Layout:
         levels = [{**level, "path": f"{prefix}{i}"} for i, level in enumerate(self.multiscale["datasets"])]
         return {**self.multiscale, "datasets": levels}
 
+    def placement(self, level: int) -> tuple[list[float], list[float]]:
+        """A level's scale and origin along our axes."""
+        scale, origin = np.ones(len(self.fixed)), np.zeros(len(self.fixed))
+        for step in self.multiscale["datasets"][level].get("coordinateTransformations") or ():
+            scale = scale * step.get("scale", 1)
+            origin = origin * step.get("scale", 1) + step.get("translation", 0)
+        return scale[[*self.axes]].tolist(), origin[[*self.axes]].tolist()
+
     def create_level(self, location: Location, level: int, dtype: Any, chunks: Any, labels: bool) -> ZarrView:
         """`chunks` is in our axis order."""
         shape, by_axis = self.shapes[level], dict(zip(self.axes, chunks, strict=True))
@@ -141,9 +176,18 @@ class Layout:
 
 
 class LevelView(ZarrView):
-    """A level of an OME-Zarr image. It knows the levels from itself down, so labels can be added to match."""
+    """A level of an OME-Zarr image. Its `layout` has the levels from itself down."""
 
     def __init__(self, root: Location, layout: Layout) -> None:
         self.root, self.layout = root, layout
         self.path = layout.multiscale["datasets"][0]["path"]
-        super().__init__(open_node(root / self.path), str(root), layout.axes, layout.fixed)
+        super().__init__(open_level(root, self.path), str(root), layout.axes, layout.fixed)
+
+    def whole_layout(self) -> Layout:
+        """The layout with the finer levels too."""
+        pyramids = [multiscale["datasets"] for multiscale in ome(attributes(self.root))["multiscales"]]
+        own_levels = self.layout.multiscale["datasets"]
+        datasets = next(levels for levels in pyramids if levels[-len(own_levels) :] == own_levels)
+        finer = [open_array(self.root / level["path"]).shape for level in datasets[: -len(own_levels)]]
+        multiscale = {**self.layout.multiscale, "datasets": datasets}
+        return replace(self.layout, multiscale=multiscale, shapes=[*finer, *self.layout.shapes])

@@ -11,7 +11,8 @@ from typing import Any
 import dask
 import numpy as np
 
-from adaslic.storage.boxes import Box, ZarrView, tiles
+from adaslic.errors import InputError
+from adaslic.storage.boxes import Box, Computed, ZarrView, holder_of, tiles
 from adaslic.storage.stream import slabs, stream
 from adaslic.storage.volume import Volume
 
@@ -74,18 +75,50 @@ def shrink_levels(levels: Sequence[ZarrView], labels: bool, compute: Compute) ->
         _shrink(levels[i - 1], levels[i], labels, compute)
 
 
+def enlarge(source: ZarrView, target: ZarrView, factors: Sequence[float], compute: Compute) -> None:
+    """Repeat labels to fill a finer level. `factors` are the ratios of their stated voxel sizes."""
+    task = partial(_pick, source, target, list(map(_covering, source.shape, target.shape, factors)))
+    _each(task, _blocks(target), source, compute, "labels-pyramid")
+
+
+def source_voxels(fine: Sequence[int], coarse: Sequence[int]) -> list[np.ndarray]:
+    """Along each axis, the voxel of a level from which each voxel of the next takes its label."""
+    sides = list(zip(fine, coarse, strict=True))
+    if _halves(fine, coarse):
+        return [np.arange(m) * (1 + (m != n)) for n, m in sides]
+    return [(2 * np.arange(m) + 1) * n // (2 * m) for n, m in sides]
+
+
+def _halves(fine: Sequence[int], coarse: Sequence[int]) -> bool:
+    """Whether each axis is kept or halved, as in our pyramids. Another tool's levels may have any shapes."""
+    return all(m in (n, (n + 1) // 2) for n, m in zip(fine, coarse, strict=True))
+
+
 def same_voxels(volume: Volume, copy: ZarrView, compute: Compute) -> bool:
+    """A copy that is damaged is not the same, so that a new result can replace it."""
     source = _reader(volume)
     if source is not None:
         return all(_each(partial(_same, source, copy), _blocks(copy), source, compute, "compare-image"))
     if volume.planes is not None:
         return compute(*_tasks("compare-image", partial(_same_slabs, volume), [copy]))[0]
-    other = copy.to_dask()
-    return bool(compute(((volume.data == other) | (np.isnan(volume.data) & np.isnan(other))).all())[0])
+    one = np.empty((0,) * copy.ndim, bool)
+    matches = volume.data.map_blocks(partial(_same_chunk, copy), chunks=(1,) * copy.ndim, meta=one)
+    return bool(compute(matches.all())[0])
+
+
+def holds(copy: ZarrView, box: Box, voxels: np.ndarray) -> bool:
+    """Whether a box of the copy can be read, and has these voxels."""
+    try:
+        return np.array_equal(voxels, copy[box], equal_nan=True)
+    except InputError:
+        return False
 
 
 def _reader(volume: Volume) -> Any:
-    return volume.data if isinstance(volume.data, np.ndarray) else volume.stored
+    if isinstance(volume.data, np.ndarray):
+        return volume.data
+    # Only its own client can compute a persisted array, and that client's workers may not see the target.
+    return volume.stored or (Computed(volume.data) if holder_of(volume.data) else None)
 
 
 def _blocks(view: ZarrView, voxels: int = _BLOCK_VOXELS) -> list[Box]:
@@ -109,12 +142,17 @@ def _copy(source: Any, target: ZarrView, box: Box) -> None:
 
 
 def _same(source: Any, copy: ZarrView, box: Box) -> bool:
-    return np.array_equal(source[box], copy[box], equal_nan=True)
+    return holds(copy, box, source[box])
+
+
+def _same_chunk(copy: ZarrView, voxels: np.ndarray, block_info: Any = None) -> np.ndarray:
+    box = tuple(slice(*span) for span in block_info[0]["array-location"])
+    return np.full((1,) * voxels.ndim, holds(copy, box, voxels))
 
 
 def _same_slabs(volume: Volume, copy: ZarrView) -> bool:
     depth = copy.chunks[-len(volume.shape)]
-    return all(np.array_equal(voxels, copy[box], equal_nan=True) for box, voxels in slabs(volume, depth))
+    return all(holds(copy, box, voxels) for box, voxels in slabs(volume, depth))
 
 
 def _shrink(source: Any, target: ZarrView, labels: bool, compute: Compute, copy: Any = None) -> None:
@@ -125,9 +163,8 @@ def _shrink(source: Any, target: ZarrView, labels: bool, compute: Compute, copy:
 
 
 def _shrink_block(source: Any, target: ZarrView, labels: bool, copy: ZarrView | None, box: Box) -> None:
-    spans = list(zip(box, source.shape, target.shape, strict=True))
-    halved = [(n + 1) // 2 == m != n for _, n, m in spans]
-    if all(half or n == m for half, (_, n, m) in zip(halved, spans, strict=True)):
+    if _halves(source.shape, target.shape):
+        halved = [n != m for n, m in zip(source.shape, target.shape, strict=True)]
         wide = tuple(
             slice(2 * s.start, 2 * s.stop) if half else s for s, half in zip(box, halved, strict=True)
         )
@@ -139,9 +176,22 @@ def _shrink_block(source: Any, target: ZarrView, labels: bool, copy: ZarrView | 
         target[box] = (
             block[tuple(slice(None, None, 1 + h) for h in halved)] if labels else _mean(block, halved)
         )
-    else:  # labels for someone else's pyramid, whose levels may have any shapes
-        picks = [(2 * np.arange(s.start, s.stop) + 1) * n // (2 * m) for s, n, m in spans]
-        block = source[tuple(slice(pick[0], pick[-1] + 1) for pick in picks)]
+    else:
+        _pick(source, target, source_voxels(source.shape, target.shape), box)
+
+
+def _covering(coarse: int, fine: int, factor: float) -> np.ndarray:
+    """The coarse voxel that each fine one lies in. Tools round a level's length up or down."""
+    if abs(fine / factor - coarse) >= 1:  # before OME-Zarr 0.4, levels state no voxel size
+        factor = fine / coarse
+    return np.minimum(((np.arange(fine) + 0.5) / factor).astype(int), coarse - 1)
+
+
+def _pick(source: Any, target: ZarrView, sources: Sequence[np.ndarray], box: Box) -> None:
+    """Fill a box of the target from the voxels that `sources` name along each axis."""
+    picks = [voxels[span] for voxels, span in zip(sources, box, strict=True)]
+    block = source[tuple(slice(pick[0], pick[-1] + 1) for pick in picks)]
+    if block.any():
         target[box] = block[np.ix_(*(pick - pick[0] for pick in picks))]
 
 

@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 
 from adaslic.errors import InputError
-from adaslic.storage.boxes import Stacked, ZarrView
+from adaslic.storage.boxes import Stacked, ZarrView, sources_of
 from adaslic.storage.formats import Ambiguous, Choice
 from adaslic.storage.location import Location, reading
 from adaslic.storage.planes import StackedPlanes
@@ -173,15 +173,16 @@ def _from_array(array: Any, channel_axis: int | None) -> Volume:
         axes.insert(0, axes.pop(channel_axis))
         channel_axis = 0
     if not is_zarr:
-        return Volume(array if channel_axis is None else array.transpose(axes), channel_axis=channel_axis)
+        data = array if channel_axis is None else array.transpose(axes)
+        return Volume(data, channel_axis=channel_axis, sources=sources_of(array))
     if _is_instance(array.store, "zarr.storage", "LocalStore"):  # workers start in other folders
         import zarr
 
         store = Location.of(array.store.root).store(read_only=True)
         array = zarr.open_array(store, path=array.path, mode="r", zarr_format=array.metadata.zarr_format)
     view = ZarrView(array, str(array.store_path), axes)
-    source = (Location.of(view.name).url,) if "memory://" not in view.name else ()
-    return replace(Volume(view, channel_axis=channel_axis, sources=source), data=view.to_dask(), stored=view)
+    volume = Volume(view, channel_axis=channel_axis, sources=sources_of(view))
+    return replace(volume, data=view.to_dask(), stored=view)
 
 
 def _with_channels(volume: Volume, channel_axis: int | None) -> Volume:

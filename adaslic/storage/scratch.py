@@ -12,6 +12,7 @@ from adaslic.storage.journal import Journal
 from adaslic.storage.location import Location
 
 PREFIX = ".adaslic-scratch-"
+_FORMAT = 2  # of the fields and the journal; scratch in any other is never resumed
 
 
 class Scratch:
@@ -26,7 +27,7 @@ class Scratch:
         # Within the store the name alone says whose it is, so the store can be moved.
         self.home = parent / f"{PREFIX}{_digest(output.url.removeprefix(parent.url))}"
         # A task of a dead run may still be writing. It must not write into the fields of other settings.
-        self.folder = self.home / _digest(fingerprint)
+        self.folder = self.home / _digest(f"{_FORMAT} {fingerprint}")
         self.marker = self.folder / "run.json"
         self.record: dict[str, Any] = {}
         with suppress(FileNotFoundError, NotADirectoryError, ValueError):

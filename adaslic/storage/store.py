@@ -14,9 +14,10 @@ import zarr
 from adaslic.errors import InputError
 from adaslic.storage import imagestore, ngff, pyramid
 from adaslic.storage.boxes import ZarrView
+from adaslic.storage.chunkcheck import record_chunks
 from adaslic.storage.location import Location, reading
 from adaslic.storage.stored import Stored, checked_name, open_store
-from adaslic.storage.volume import PathLike, Volume, geometry
+from adaslic.storage.volume import PathLike, Volume, geometry, plain_affine
 from adaslic.storage.write import check_place, refuse_existing
 
 __all__ = ["ResultStore", "Stored", "open_store"]
@@ -66,12 +67,15 @@ class ResultStore:
         )
         self._labels: ZarrView | None = None
         self._kept: dict[str, list[str]] = {"extras": [], "tables": []}
+        self._arrays: list[ZarrView] = []  # kept stages and tables
+        self._level = 0  # of the pyramid, at which the source lies
         self._begun = False
         with reading(self.root):
             parent = self._own_layout() if in_place else self._new_layout()
             self._root_attrs = ngff.attributes(self.root)
-            self._fresh = not in_place and not imagestore.level_paths(self._root_attrs)
+            self._fresh = not in_place and not ngff.level_paths(self._root_attrs)
             self.group = self.root / "labels" / name
+            self._check_inputs()
             self._check_name()
             if not (in_place or self._fresh) and not self._may_hold_source():
                 self._check_image_replaceable()
@@ -83,7 +87,9 @@ class ResultStore:
             raise InputError("--in-place adds labels to the input, which must be one OME-Zarr image.")
         self.root = view.root
         check_place(self.root, ())
-        return view.layout
+        layout = view.whole_layout()
+        self._level = len(layout.shapes) - len(view.layout.shapes)
+        return layout
 
     def _new_layout(self) -> ngff.Layout:
         view = self.source.stored
@@ -91,12 +97,22 @@ class ResultStore:
             raise InputError(
                 f"{self.root} is the input: pass --in-place to add labels to it, or choose another."
             )
-        check_place(self.root, self.source.sources)
+        check_place(self.root, [source.url for source in self._sources if not self.root.holds(source)])
         if not imagestore.is_vacant(self.root):
             record = ngff.own(ngff.attributes(self.root), self.root)
             if not (record.get("role") or record.get("unfinished")):
                 refuse_existing(self.root, ours=False, overwrite=self.overwrite)
         return imagestore.layout_for(self.source)
+
+    @property
+    def _sources(self) -> list[Location]:
+        return [Location.of(source, self.root.options) for source in self.source.sources]
+
+    def _check_inputs(self) -> None:
+        """An input, such as a mask, may lie in a part of the store that is sure to stay."""
+        replaced = self.root if self._fresh or self._image_replaceable() else self.group
+        if any(map(replaced.holds, self._sources)):
+            raise InputError(f"{replaced} is an input, or holds one: choose another output or --name.")
 
     def _check_name(self) -> None:
         attrs = ngff.attributes(self.group)
@@ -108,9 +124,7 @@ class ResultStore:
         self._folder = _FOLDERS[self._replacing and record["folder"] == _FOLDERS[0]]
 
     def _stored_image(self) -> ZarrView:
-        return ZarrView(
-            ngff.open_node(self.root / imagestore.level_paths(self._root_attrs)[0]), str(self.root)
-        )
+        return ZarrView(ngff.open_level(self.root, ngff.level_paths(self._root_attrs)[0]), str(self.root))
 
     def _may_hold_source(self) -> bool:
         """Whether the store's image has the source's grid and, as far as is cheap to see, its voxels."""
@@ -120,13 +134,23 @@ class ResultStore:
         if isinstance(source.data, np.ndarray):
             return pyramid.same_voxels(source, copy, pyramid.on_threads)
         middle = tuple(slice(n // 2, n // 2 + 16) for n in copy.shape)
-        return source.stored is None or np.array_equal(source.stored[middle], copy[middle], equal_nan=True)
+        return source.stored is None or pyramid.holds(copy, middle, source.stored[middle])
+
+    def _other_names(self) -> list[str]:
+        return [name for name in ngff.label_names(self.root) if name != self.name]
+
+    def _image_replaceable(self) -> bool:
+        return (
+            not self.in_place and self._root_attrs["adaslic"]["role"] == "result" and not self._other_names()
+        )
 
     def _check_image_replaceable(self) -> None:
-        others = [name for name in ngff.label_names(self.root) if name != self.name]
-        if others or self._root_attrs["adaslic"]["role"] != "result":
+        if not self._image_replaceable():
+            others = self._other_names()
             labelled = f", with the labels {', '.join(others)}" if others else ""
-            raise InputError(f"{self.root} holds another image{labelled}: choose another output.")
+            raise InputError(
+                f"{self.root} holds another image or a damaged one{labelled}: choose another output."
+            )
 
     def _label_layout(self, parent: ngff.Layout) -> ngff.Layout:
         """The parent's axes and levels. Its channels collapse to one, and its time axis stays."""
@@ -155,7 +179,7 @@ class ResultStore:
     def _rejoin_image(self) -> None:
         """A run killed while it swapped images leaves the root at one and the result at the other."""
         path = ngff.attributes(self.group)["adaslic"]["image"]["path"]
-        if path not in imagestore.level_paths(self._root_attrs):
+        if path not in ngff.level_paths(self._root_attrs):
             image = open_store(self.root.url, self.name, self.root.options).image
             imagestore.put_image(image, self.root, path.removesuffix("0"), "result")
             self._root_attrs = ngff.attributes(self.root)
@@ -163,8 +187,13 @@ class ResultStore:
     def create_labels(self, chunks: Sequence[int]) -> ZarrView:
         """The empty uint32 label array, indexed (z,) y, x. Tasks that run at once must write whole chunks."""
         self.begin()
-        self._labels = self._layout.create_level(self.group / f"{self._prefix}0", 0, np.uint32, chunks, True)
+        self._labels = self._create_level(self._level, chunks)
         return self._labels
+
+    def _create_level(self, level: int, chunks: Sequence[int]) -> ZarrView:
+        return self._layout.create_level(
+            self.group / f"{self._prefix}{level}", level, np.uint32, chunks, True
+        )
 
     def create_extra(self, name: str, shape: Sequence[int], dtype: Any, chunks: Sequence[int]) -> ZarrView:
         """An empty array for a kept stage."""
@@ -183,9 +212,9 @@ class ResultStore:
         if not any(self._kept.values()):
             ngff.put_attributes(folder, {}, zarr_format)
         self._kept[kind].append(checked_name(name))
-        return ZarrView(
-            ngff.create_array(folder / name, shape, dtype, chunks, False, zarr_format), str(folder)
-        )
+        array = ngff.create_array(folder / name, shape, dtype, chunks, False, zarr_format)
+        self._arrays.append(ZarrView(array, str(folder)))
+        return self._arrays[-1]
 
     def publish(
         self,
@@ -214,11 +243,19 @@ class ResultStore:
         image_prefix = imagestore.free_prefix(self._root_attrs)
         if new_image:
             imagestore.write_levels(image, self.root, image_prefix, compute)
-        levels = [self._labels if labels is None else labels]
-        for i in range(1, len(self._layout.shapes)):
-            where, chunks = self.group / f"{self._prefix}{i}", pyramid.chunks_for(self.source.shape)
-            levels.append(self._layout.create_level(where, i, np.uint32, chunks, True))
-        pyramid.shrink_levels(levels, True, compute)
+        chunks, made = pyramid.chunks_for(self.source.shape), self._level
+        levels = [
+            self._labels if i == made else self._create_level(i, chunks)
+            for i in range(len(self._layout.shapes))
+        ]
+        pyramid.shrink_levels(
+            [self._labels if labels is None else labels, *levels[made + 1 :]], True, compute
+        )
+        for i in range(made):
+            factors = np.divide(self._layout.placement(made)[0], self._layout.placement(i)[0]).tolist()
+            pyramid.enlarge(self._labels, levels[i], factors, compute)
+        for view in (*levels, *self._arrays):
+            record_chunks(view.array)
 
         def point_at_labels(prefix: str) -> None:
             self._prefix = prefix
@@ -255,9 +292,10 @@ class ResultStore:
         view = self.source.stored if self.in_place else None
         # The result names its own image array, so one write switches to both.
         image = {
-            "path": view.path if view else imagestore.level_paths(ngff.attributes(self.root))[0],
+            "path": view.path if view else ngff.level_paths(ngff.attributes(self.root))[0],
             "axes": list(view.axes if view else range(self.source.data.ndim)),
             "fixed": list(layout.fixed),
+            **({"level": self._level, "geometry": geometry(self.source)} if self._level else {}),
         }
         version = {"version": layout.multiscale.get("version", "0.4")} if layout.zarr_format == 2 else {}
         keys = {
@@ -266,13 +304,21 @@ class ResultStore:
         }
         record = ngff.stamp(
             attributes=attributes,
-            geometry=geometry(self.source),
+            geometry=self._finest_geometry(),
             spacing=list(self.source.spacing),
             image=image,
             folder=self._folder,
             **self._kept,
         )
         ngff.put_attributes(self.group, ngff.wrapped(keys, layout.zarr_format) | record, layout.zarr_format)
+
+    def _finest_geometry(self) -> dict[str, Any]:
+        """The source's geometry, carried over to level 0."""
+        if not self._level:
+            return geometry(self.source)
+        finest, made = (plain_affine(*self._layout.placement(level)) for level in (0, self._level))
+        affine = self.source.affine @ np.linalg.inv(made) @ finest
+        return geometry(replace(self.source, affine=affine, nifti=None))
 
     def _list_name(self) -> None:
         names, zarr_format = ngff.label_names(self.root), self._layout.zarr_format

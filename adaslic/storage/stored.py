@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from adaslic.errors import InputError
-from adaslic.storage import imagestore, ngff
+from adaslic.storage import chunkcheck, ngff, version1
 from adaslic.storage.boxes import ZarrView
 from adaslic.storage.location import Location, reading
 from adaslic.storage.volume import PathLike, Volume
@@ -40,26 +40,31 @@ def open_store(
             raise InputError(_why_not(root, name, bool(record)))
         where, ndim = record["image"], len(record["spacing"])
 
-        def volume(location: Location, axes: Sequence[int], labels: bool) -> Volume:
-            view = ZarrView(_array(location), str(root), axes, where["fixed"])
-            fields = {"name": str(root), "sources": (root.url,), "labels": labels, **record["geometry"]}
+        geometry = where.get("geometry", record["geometry"])
+
+        def volume(owner: Location, path: str, axes: Sequence[int], labels: bool) -> Volume:
+            view = ZarrView(ngff.open_level(owner, path), str(root), axes, where["fixed"])
+            fields = {"name": str(root), "sources": (owner.url,), "labels": labels, **geometry}
             channel_axis = 0 if view.ndim > ndim else None
             return Volume(view.to_dask(), record["spacing"], channel_axis=channel_axis, stored=view, **fields)
 
-        folder = group / record["folder"]
+        folder, level = group / record["folder"], ngff.level_paths(attrs)[where.get("level", 0)]
         return Stored(
-            image=volume(root / where["path"], where["axes"], False),
-            labels=volume(group / imagestore.level_paths(attrs)[0], where["axes"][-ndim:], True),
+            image=volume(root, where["path"], where["axes"], False),
+            labels=volume(group, level, where["axes"][-ndim:], True),
             attributes={key: record[key] for key in ("format_version", "version")} | record["attributes"],
-            extras={key: ZarrView(_array(folder / key), str(root)).to_dask() for key in record["extras"]},
-            tables={key: _array(folder / key)[...] for key in record["tables"]},
+            extras={key: _kept(folder / key, table=False).to_dask() for key in record["extras"]},
+            tables={key: _kept(folder / key, table=True)[...] for key in record["tables"]},
         )
 
 
-def _array(location: Location) -> Any:
-    if (array := ngff.open_node(location)) is None:
-        raise InputError(f"{location} is missing: the store is incomplete.")
-    return array
+def _kept(location: Location, table: bool) -> ZarrView:
+    """A stage or a table."""
+    array = ngff.open_array(location)
+    if not chunkcheck.has_record(array):
+        present = chunkcheck.present_chunks(array)
+        array = chunkcheck.expecting(array, np.ones_like(present) if table else version1.box_around(present))
+    return ZarrView(array, str(location))
 
 
 def _why_not(root: Location, name: str, begun: bool) -> str:

@@ -85,7 +85,7 @@ def test_a_run_stopped_in_stage_after_stage_repeats_no_finished_one(method, tmp_
     assert not litter(tmp_path)
 
 
-@pytest.mark.parametrize("change", ["voxel", "mask", "settings", "chunks", "release"])
+@pytest.mark.parametrize("change", ["voxel", "mask", "settings", "chunks", "format", "release"])
 def test_scratch_of_another_job_is_never_resumed(change, tmp_path, monkeypatch):
     mask = np.ones(IMAGE.shape, bool)
     segment(tmp_path / "a.zarr", "number", mask=mask)
@@ -98,12 +98,24 @@ def test_scratch_of_another_job_is_never_resumed(change, tmp_path, monkeypatch):
         options["seed"] = 1
     elif change == "chunks":
         compute["chunks"] = 40
+    elif change == "format":
+        monkeypatch.setattr("adaslic.storage.scratch._FORMAT", 0)
     else:
         monkeypatch.setattr(adaslic, "__version__", "99")
     labels, ran = segment(tmp_path / "a.zarr", compute=compute, **options)
     assert {"survey", "filter", "pieces"} <= set(ran)
     np.testing.assert_array_equal(labels, expected(**options))
     assert not litter(tmp_path)
+
+
+def test_another_release_never_takes_a_finished_result_for_its_own_draft(tmp_path, monkeypatch):
+    with monkeypatch.context() as patch:
+        patch.setattr(adaslic, "__version__", "0.0.1")
+        patch.setattr("adaslic.storage.scratch.Scratch.clear", lambda self: None)  # as if killed just before
+        old, _ = segment(tmp_path / "a.zarr")
+    with pytest.raises(InputError, match="--overwrite"):
+        segment(tmp_path / "a.zarr")
+    np.testing.assert_array_equal(adaslic.open(tmp_path / "a.zarr").labels, old)
 
 
 def test_a_run_resumes_with_less_memory_and_other_threads(tmp_path, monkeypatch):
@@ -220,6 +232,28 @@ def test_scratch_that_lost_a_chunk_is_never_read_as_zeros(tmp_path):
     with pytest.raises(OSError, match="run the command again"):
         segment(tmp_path / "a.zarr")
     np.testing.assert_array_equal(segment(tmp_path / "a.zarr")[0], expected())
+
+
+DAMAGE = {
+    "zeroed": lambda data: bytes(len(data)),
+    "emptied": lambda data: b"",
+    "halved": lambda data: data[: len(data) // 2],
+    "holed": lambda data: data[: len(data) // 2] + bytes(64) + data[len(data) // 2 + 64 :],
+}
+
+
+@pytest.mark.parametrize("damage", DAMAGE)
+@pytest.mark.parametrize(
+    ("pattern", "stage"),
+    [("*-pieces/c.0.0.0", "pieces"), ("journal/*-pieces", "pieces"), ("*-filtered/c.0.0.0.0", "filter")],
+)
+def test_a_power_cut_costs_only_the_stages_from_the_damaged_one_on(damage, pattern, stage, tmp_path):
+    segment(tmp_path / "a.zarr", "number")
+    (file,) = tmp_path.rglob(pattern)
+    file.write_bytes(DAMAGE[damage](file.read_bytes()))
+    labels, ran = segment(tmp_path / "a.zarr")
+    assert ran[:2] == ["read-image", stage]
+    np.testing.assert_array_equal(labels, expected())
 
 
 def test_a_second_run_on_one_output_is_turned_away(tmp_path, monkeypatch):

@@ -17,6 +17,7 @@ from adaslic.storage.location import Location
 sides = st.tuples(*[st.integers(1, 9)] * 3)
 
 
+@pytest.mark.filterwarnings("ignore:Numcodecs codecs are not in")
 @given(sides, sides, st.tuples(*[st.slices(9)] * 3), st.sampled_from(["", "memory:/"]))
 def test_chunk_files_are_a_zarr_array(shape, chunks, box, protocol):
     values = np.arange(np.prod(shape), dtype=np.uint16).reshape(shape)
@@ -26,6 +27,7 @@ def test_chunk_files_are_a_zarr_array(shape, chunks, box, protocol):
         for block in tiles(shape, np.multiply(chunks, (1, 2, 3))):
             array[block] = values[block]
         np.testing.assert_array_equal(array[box], values[box])
+        assert all(map(array.is_intact, array.written()))
         np.testing.assert_array_equal(zarr.open_array(array.location.store(), mode="r")[...], values)
 
 

@@ -94,7 +94,7 @@ def test_a_result_is_valid_ome_zarr_with_right_pyramids(out, oblique, monkeypatc
 
     assert_holds(out, volume)
     stored = open_store(out)
-    assert stored.attributes == {"format_version": 1, "version": adaslic.__version__, "start": 1}
+    assert stored.attributes == {"format_version": 2, "version": adaslic.__version__, "start": 1}
     assert stored.extras["edges"].all().compute()
     images, labels = assert_valid(out)
     padded = np.pad(data, [(0, 0)] * (data.ndim - 2) + [(0, n % 2) for n in shape[-2:]], "edge")
@@ -171,7 +171,7 @@ def test_a_newer_format_is_refused(out, refusal, scan):
     write(out, scan)
     file = out / "labels/supervoxels/zarr.json"
     metadata = json.loads(file.read_text())
-    metadata["attributes"]["adaslic"]["format_version"] = 2
+    metadata["attributes"]["adaslic"]["format_version"] = 3
     file.write_text(json.dumps(metadata))
     assert "upgrade adaslic" in refusal(open_store, out)
 
@@ -251,6 +251,32 @@ def test_labels_added_in_place_match_their_parent(out, snapshot, voxels, axes, o
     assert_valid(out)
     np.testing.assert_array_equal(read(out / "labels/supervoxels").data, ids(volume, 2))
     assert np.isin(read(out / "labels/supervoxels", level=1).data.compute(), ids(volume, 2)).all()
+
+
+@pytest.mark.parametrize(
+    ("axes", "options"), [("zyx", {}), ("tczyx", {"version": "0.4"}), ("xyz", {"shrink": 3})]
+)
+def test_labels_of_a_coarse_level_fill_every_level_of_their_parent(out, voxels, axes, options):
+    foreign(out, voxels.T if axes == "xyz" else voxels[(None,) * (len(axes) - 3)], axes, **options)
+    fine, coarse, step = read(out), read(out, level=1), options.get("shrink", 2)
+    for start in (1, 2):
+        write(out, coarse, start, in_place=True, overwrite=True)
+        assert_holds(out, coarse, start)
+    assert_valid(out)
+    repeated = ids(coarse, 2).repeat(step, 1).repeat(step, 2)[:, :7, :8]
+    for level, (image, expected) in enumerate([(fine, repeated), (coarse, ids(coarse, 2))]):
+        labels = read(out / "labels/supervoxels", level=level)
+        np.testing.assert_array_equal(labels.data, expected)
+        np.testing.assert_allclose(labels.affine, image.affine)
+
+
+def test_labels_of_a_middle_level_keep_the_images_place(out, oblique):
+    Volume(np.ones((3, 270, 9), "u1"), affine=oblique[:, [2, 1, 0, 3]]).save(out)
+    write(out, middle := read(out, level=1), in_place=True)
+    assert_holds(out, middle)
+    for level in range(len(assert_valid(out)[0])):
+        labels = read(out / "labels/supervoxels", level=level)
+        np.testing.assert_allclose(labels.affine, read(out, level=level).affine, atol=1e-9)
 
 
 def test_time_points(out, refusal, voxels):

@@ -110,7 +110,10 @@ def _on_one_grid(labels: Volume, image: Volume) -> tuple[Volume, Volume]:
     bare = not labels.has_geometry and (image.has_geometry or image.unit or set(labels.spacing) == {1})
     if bare or lost_its_place(labels, image):
         labels = _placed(labels, image)
-    return replace(labels, sources=(*labels.sources, *image.sources)), image
+    return (
+        replace(labels, sources=(*labels.sources, *image.sources)),
+        replace(image, sources=(*image.sources, *labels.sources)),
+    )
 
 
 def _placed(labels: Volume, image: Volume) -> Volume:
@@ -128,4 +131,5 @@ def _as_integers(labels: Volume, ids: np.ndarray) -> Volume:
     if isinstance(labels.data, np.ndarray):
         return replace(labels, data=labels.data.astype(dtype), labels=True)
     reader = Mapped(labels, partial(np.asarray, dtype=dtype), dtype, None)
-    return replace(labels, data=reader.to_dask(), labels=True, stored=reader, planes=None)
+    stored = reader if labels.stored or labels.planes else None
+    return replace(labels, data=reader.to_dask(), labels=True, stored=stored, planes=None)

@@ -8,11 +8,11 @@ from typing import Any
 import numpy as np
 
 from adaslic.pipeline.blocks import Blocking
-from adaslic.pipeline.compute import Compute, holder_of
+from adaslic.pipeline.compute import Compute
 from adaslic.pipeline.fields import Field, field_of
 from adaslic.pipeline.memory import available
 from adaslic.pipeline.run import Run, running
-from adaslic.storage.boxes import Box, BoxReader
+from adaslic.storage.boxes import Box, BoxReader, Computed
 from adaslic.storage.location import Location
 from adaslic.storage.volume import Volume
 
@@ -58,15 +58,7 @@ def boxes_of(volume: Volume) -> Any:
     """An array whose slices are NumPy arrays, and that reads no more than it is asked for."""
     if isinstance(volume.data, np.ndarray):
         return volume.data
-    return volume.stored or volume.planes or _Computed(volume.data)
-
-
-class _Computed(BoxReader):
-    def __init__(self, array: Any) -> None:
-        self.array, self.shape, self.dtype, self.chunks = array, array.shape, array.dtype, array.chunksize
-
-    def read(self, box: Box) -> np.ndarray:
-        return self.array[box].compute(scheduler=holder_of(self.array) or "synchronous")
+    return volume.stored or volume.planes or Computed(volume.data)
 
 
 class Mapped(BoxReader):
@@ -82,6 +74,14 @@ class Mapped(BoxReader):
     def read(self, box: Box) -> np.ndarray:
         lead = self.ndim - self.source.ndim
         return self.function(self.source[box[lead:]])[box[:lead]]
+
+    def to_dask(self) -> Any:
+        """A Dask array's own graph is extended, since a task must not wait for others."""
+        if not isinstance(self.source, Computed):
+            return super().to_dask()
+        lead, labels = self.shape[: -self.source.ndim], self.source.array
+        meta, chunks = np.empty((0,) * self.ndim, self.dtype), (*lead, *labels.chunks)
+        return labels.map_blocks(self.function, new_axis=range(len(lead)), chunks=chunks, meta=meta)
 
 
 class Groups:

@@ -104,6 +104,31 @@ def test_an_image_that_workers_hold_is_measured(cluster, labels, scan):
         pd.testing.assert_frame_equal(from_labels(labels, held).features(), expected)
 
 
+@pytest.mark.parametrize("default", [True, False])
+def test_arrays_that_workers_hold_are_saved(cluster, labels, scan, tmp_path, default):
+    with Client(cluster, set_as_default=default) as client:
+        held, image = (client.persist(da.from_array(data, 16) + 0) for data in (labels, scan.data))
+        result, floats = from_labels(held, image), from_labels(held.astype(float))
+        for overwrite in (False, True):
+            result.save(tmp_path / "a.zarr", overwrite)
+        result.image.save(tmp_path / "image.zarr")
+        result.paint(result.ids * 2.0, out=tmp_path / "painted.zarr")
+        floats.save(tmp_path / "floats.zarr")
+        if default:
+            np.testing.assert_array_equal(result.paint(np.outer(result.ids, [1, 3])).data[1], labels * 3)
+        made = [
+            adaslic.segment(image, 9, method="slic", out=out, compute=Compute(scheduler="threads")).labels
+            for out in (None, tmp_path / "b.zarr")
+        ]
+    for name in ("a.zarr", "floats.zarr"):
+        np.testing.assert_array_equal(adaslic.open(tmp_path / name).labels, labels)
+    for name in ("a.zarr", "image.zarr"):
+        np.testing.assert_array_equal(adaslic.read(tmp_path / name).data, scan.data)
+    np.testing.assert_array_equal(adaslic.read(tmp_path / "painted.zarr").data, labels * 2)
+    for found in made:
+        np.testing.assert_array_equal(found, adaslic.segment(scan.data, 9, method="slic").labels)
+
+
 def test_a_store_that_another_run_holds_is_not_painted_into(labels, tmp_path, monkeypatch):
     monkeypatch.setattr("adaslic.storage.lock.LEASE", 1)
     result, out = from_labels(labels), tmp_path / "painted.zarr"
