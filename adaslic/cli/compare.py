@@ -29,7 +29,13 @@ def compare(
 ) -> None:
     """Compare the methods on your own scan, at equal counts. Writes a CSV file and plots."""
     chosen = {"methods": method} if method else {}
-    settings = {"sizes": size or None, "mask": mask, "window": window, "overwrite": overwrite, **chosen}
+    settings = {
+        "sizes": size or None,
+        "mask": mask,
+        "window": options.windows(window),
+        "overwrite": overwrite,
+        **chosen,
+    }
     table = adaslic.compare(adaslic.read(image, **reading), truth, out, **settings, compute=compute)
     print(table.query("sweep == 'size'")[_SHOWN].to_string(index=False, float_format="{:.3f}".format))
     print(f"The whole table and its plots: {out}")

@@ -20,7 +20,13 @@ Overwrite = Annotated[
     bool, Option("--overwrite", help="Replace an earlier result, once the new one is whole.")
 ]
 Mask = Annotated[str | None, Option(metavar="FILE", help='Segment only here. "auto" leaves out the air.')]
-Window = Annotated[tuple[float, float] | None, Option(metavar="LOW HIGH", help="The values that matter.")]
+Window = Annotated[
+    list[tuple[str, str]] | None,
+    Option(
+        metavar="LOW HIGH",
+        help='The values that matter. Repeat it for each channel; "auto auto" is the default.',
+    ),
+]
 Name = Annotated[str, Option(help="The name of the labels in an OME-Zarr store.")]
 
 
@@ -101,7 +107,7 @@ def segmenting(
         "mask": mask,
         "mask_label": mask_label or None,
         "spacing": spacing and numbers("--spacing", spacing, float),
-        "window": window,
+        "window": windows(window),
         "per_slice": per_slice if slice_axis is None else slice_axis,
         "seed": seed,
         "keep_stages": keep_stages,
@@ -134,6 +140,15 @@ def numbers(option: str, text: str, kind: type) -> Any:
     except ValueError:
         raise InputError(f"{option} takes one number, or one per axis with commas; got {text!r}.") from None
     return found if len(found) > 1 else found[0]
+
+
+def windows(given: list[tuple[str, str]] | None) -> Any:
+    """The `window` of `adaslic.segment`."""
+    try:
+        found = [None if pair == ("auto", "auto") else tuple(map(float, pair)) for pair in given or ()]
+    except ValueError:
+        raise InputError('--window takes two numbers, or "auto auto".') from None
+    return (found if len(found) > 1 else found[0]) if found else None
 
 
 def _assignment(text: str) -> tuple[str, Any]:

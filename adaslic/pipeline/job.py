@@ -9,7 +9,7 @@ import numpy as np
 
 from adaslic.errors import InputError
 from adaslic.ops.space import Space, Triple
-from adaslic.pipeline.checks import check_count, check_positive, check_window
+from adaslic.pipeline.checks import Window, check_count, check_positive, check_window_count
 from adaslic.pipeline.fields import field_of, shape_3d, spacing_3d
 from adaslic.pipeline.goal import goal_for
 from adaslic.pipeline.intake import intake
@@ -38,7 +38,7 @@ class Request:
     size: float | None = None
     min_size: float | None = None
     mask_label: Sequence[int] | None = None
-    window: Sequence[float] | None = None
+    window: Window | None = None
     seed: int = 0
     per_slice: bool | int = False
     keep_stages: bool = False
@@ -61,7 +61,6 @@ class Request:
             raise InputError('mask="auto" has no labels for mask_label to pick: give a mask file.')
         for label in self.mask_label or ():
             check_count("mask_label", label, least=-(2**53))
-        check_window(self.window)
 
     @property
     def r_min(self) -> float | None:
@@ -95,6 +94,7 @@ class Job:
             raise InputError("mask_label picks labels from a mask, and there is none: give mask too.")
         if self.mask is not None and self.mask.n_channels > 1:
             raise InputError(f"The mask has {self.mask.n_channels} channels; it must have one.")
+        check_window_count(self.request.window, self.image.n_channels)
         if not isinstance(self.request.per_slice, bool):
             ndim = len(self.image.shape)
             check_count("per_slice", self.request.per_slice, least=-ndim, most=ndim - 1)
@@ -111,6 +111,11 @@ class Job:
         return [self.image] if self.mask is None else [self.image, self.mask]
 
     @property
+    def sources(self) -> tuple[str, ...]:
+        """The files of the image and the mask, which no output may replace."""
+        return tuple(source for volume in self.volumes for source in volume.sources)
+
+    @property
     def space(self) -> Space:
         return self._space(shape_3d(self.image.shape))
 
@@ -125,7 +130,7 @@ class Job:
         return self.space._replace(shape=(1, 1, 1)), 1
 
     def in_memory(self, run: Run, admit: Admit = lambda space, voxels: None) -> Result:
-        image = self.image
+        image = replace(self.image, sources=self.sources)
         voxels, scan, outcome = self._segment(run, admit)
         lazy = image.planes is None and not isinstance(image.data, np.ndarray)
         if image.stored is None:  # a file or a Dask array, which features and `save` need not read again

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from adaslic.pipeline.checks import check_count
+from adaslic.pipeline.checks import check_count, is_per_channel
 from adaslic.storage.location import names_store
 from adaslic.storage.volume import PathLike, Volume
 
@@ -237,7 +237,7 @@ class Result:
         pixels : int
             The longest side of a plane.
         window : (low, high), optional
-            The values shown as black and white. By default the window that was segmented with, if any.
+            The values shown as black and white. By default the channel's window in `segment`, if it had one.
         channel : int, optional
             The channel to show. By default the first, or all three of an 8-bit colour image.
         overwrite : bool
@@ -258,7 +258,9 @@ class Result:
         from adaslic.storage.documents import PICTURES, check_document, put_document
 
         out = None if path is None else check_document(path, PICTURES, overwrite, self.volume.sources)
-        window = self.settings.get("window") if window is None else window
+        if window is None:
+            used: Any = self.settings.get("window")
+            window = dict(enumerate(used)).get(channel or 0) if is_per_channel(used) else used
         picture = preview(self.volume, self.ids, self.image, at, pixels, window, channel)
         if out:
             put_document(out, picture.png)

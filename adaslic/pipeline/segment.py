@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from adaslic.errors import InputError
+from adaslic.pipeline.checks import Window, check_window_unambiguous, checked_window
 from adaslic.pipeline.compute import Compute, Threads, scheduler_for, threads_per_worker
 from adaslic.pipeline.job import Job, Request
 from adaslic.pipeline.methods import DEFAULT, settings_for
@@ -33,7 +34,7 @@ def segment(
     mask: Any = None,
     mask_label: int | Sequence[int] | None = None,
     channel_axis: int | None = None,
-    window: tuple[float, float] | None = None,
+    window: Window | None = None,
     seed: int = 0,
     per_slice: bool | int = False,
     out: PathLike | None = None,
@@ -72,9 +73,10 @@ def segment(
         Use only these labels of the mask.
     channel_axis : int, optional
         The array's axis of channels. Without it, an array is grey.
-    window : (low, high), optional
+    window : (low, high), or a list of them, optional
         The range of values that matters, such as (-160, 240) for soft tissue in CT. By default, the
-        0.5th to 99.5th percentile. Contrast beyond it is compressed.
+        0.5th to 99.5th percentile. Contrast beyond it is compressed. A list has a window, or None for
+        the default, for each channel in order. Separate images need such a list.
     seed : int
         For the random darts of `adaslic`.
     per_slice : bool or int
@@ -133,9 +135,15 @@ def segment(
     from adaslic.pipeline.stored import run_stored
     from adaslic.storage.store import ResultStore
 
-    store_for = partial(ResultStore, out, job.image, name, in_place=in_place, storage_options=storage_options)
+    source = replace(job.image, sources=job.sources)
+    store_for = partial(ResultStore, out, source, name, in_place=in_place, storage_options=storage_options)
     root = run_stored(job, compute, store_for, overwrite, storage_options)
-    return open(root.url, name, root.options)
+    result = open(root.url, name, root.options)
+    assert result.image is not None
+    labels, backdrop = (
+        replace(volume, sources=(*volume.sources, *job.sources)) for volume in (result.volume, result.image)
+    )
+    return replace(result, volume=labels, image=backdrop)
 
 
 def _in_memory(job: Job, compute: Compute) -> Result:
@@ -192,7 +200,7 @@ def request_for(
     compactness: float | None = None,
     min_size: float | None = None,
     mask_label: int | Sequence[int] | None = None,
-    window: tuple[float, float] | None = None,
+    window: Window | None = None,
     seed: int = 0,
     per_slice: bool | int = False,
     keep_stages: bool = False,
@@ -201,6 +209,7 @@ def request_for(
     """Check those of `segment`'s arguments that need no image."""
     labels = None if mask_label is None else tuple(np.atleast_1d(mask_label).tolist())
     settings = settings_for(method, {} if compactness is None else {"compactness": compactness})
+    window = checked_window(window)
     return Request(
         settings, n_segments, size, min_size, labels, window, seed, per_slice, bool(keep_stages), auto_mask
     )
@@ -219,6 +228,7 @@ def _job(
 ) -> Job:
     auto = isinstance(mask, str) and mask == "auto"
     request = request_for(n_segments, **settings, auto_mask=auto)
+    check_window_unambiguous(request.window, len(image) if isinstance(image, list | tuple) else 1)
     volume = as_volume(image, spacing, channel_axis, storage_options, lazy)
     if mask is None or auto:
         return Job(request, volume, None)

@@ -14,7 +14,7 @@ import pandas as pd
 from adaslic.errors import InputError
 from adaslic.pipeline.analysis.evaluate import evaluate
 from adaslic.pipeline.analysis.ids import find_ids
-from adaslic.pipeline.checks import check_positive
+from adaslic.pipeline.checks import Window, check_positive, check_window_unambiguous
 from adaslic.pipeline.compute import Compute
 from adaslic.pipeline.methods import settings_for
 from adaslic.pipeline.result import Result
@@ -44,7 +44,7 @@ def compare(
     mask: Any = None,
     spacing: Sequence[float] | float | None = None,
     channel_axis: int | None = None,
-    window: tuple[float, float] | None = None,
+    window: Window | None = None,
     overwrite: bool = False,
     compute: Compute | None = None,
 ) -> pd.DataFrame:
@@ -86,6 +86,7 @@ def compare(
     from adaslic.pipeline.analysis.plots import PLOTS, png
 
     chosen = _chosen([methods] if isinstance(methods, str | Settings) else methods)
+    check_window_unambiguous(window, len(image) if isinstance(image, list | tuple) else 1)
     scan = as_volume(image, spacing, channel_axis)
     truth = onto(truth, scan, labels=True)
     mask = (
