@@ -5,6 +5,7 @@ follows the mask. Each finished array therefore says in its attributes which chu
 """
 
 import base64
+import math
 import re
 import zlib
 from dataclasses import replace
@@ -39,6 +40,11 @@ def has_record(array: Any) -> bool:
     return array.attrs.get(_RECORD, {}).get("grid") == list(array.cdata_shape) and array.shards is None
 
 
+def lacks_chunks(array: Any) -> bool:
+    """Whether any recorded chunk is gone. This lists the array's files, and reads none."""
+    return has_record(array) and bool((_recorded(array) > present_chunks(array)).any())
+
+
 def expecting(array: Any, chunks: np.ndarray) -> Any:
     """The array as if it had recorded these chunks. Nothing is written."""
     metadata = replace(array.metadata, attributes={**array.attrs, **_record(chunks)})
@@ -56,6 +62,11 @@ def _record(chunks: np.ndarray) -> dict[str, Any]:
     return {_RECORD: {"grid": list(chunks.shape), "written": bits}}
 
 
+def _recorded(array: Any) -> np.ndarray:
+    packed = np.frombuffer(zlib.decompress(base64.b64decode(array.attrs[_RECORD]["written"])), np.uint8)
+    return np.unpackbits(packed, count=math.prod(array.cdata_shape)).reshape(array.cdata_shape)
+
+
 def _position(key: str, ndim: int) -> tuple[int, ...]:
     return tuple(map(int, re.findall(r"\d+", key)[-ndim:] if ndim else ()))
 
@@ -69,9 +80,7 @@ class _CheckedStore(WrapperStore):
 
     @cached_property
     def written(self) -> np.ndarray:
-        packed = zlib.decompress(base64.b64decode(self.array.attrs[_RECORD]["written"]))
-        grid = self.array.cdata_shape
-        return np.unpackbits(np.frombuffer(packed, np.uint8), count=int(np.prod(grid))).reshape(grid)
+        return _recorded(self.array)
 
     async def get(self, key: str, prototype: Any, byte_range: Any = None) -> Any:
         return self._check(key, await self._store.get(key, prototype, byte_range))
@@ -83,8 +92,9 @@ class _CheckedStore(WrapperStore):
         if chunk is None:
             damaged = has_record(self.array) and self.written[_position(key, self.array.ndim)]
         else:  # Blosc trusts its header, and would crash the process by reading past the end
-            header = chunk[_BLOSC_LENGTH].to_bytes()
-            damaged = self.blosc and not 0 < int.from_bytes(header, "little") <= len(chunk)
+            damaged = self.blosc and not 0 < int.from_bytes(chunk[_BLOSC_LENGTH].to_bytes(), "little") <= len(
+                chunk
+            )
         if damaged:
             fault = "missing" if chunk is None else "cut short"
             raise OSError(f"{key} is {fault}, so the store is damaged: copy it again, or make it again")

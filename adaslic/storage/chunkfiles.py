@@ -40,20 +40,20 @@ class ChunkFiles(BoxReader):
 
     def create(self) -> None:
         """Write the metadata. Chunks that are there stay."""
-        import zarr
-
-        metadata: dict[str, Any] = {}
-        zarr.create_array(
-            metadata,
-            shape=self.shape,
-            dtype=self.dtype,
-            chunks=self.chunks,
-            compressors=None,
-            chunk_key_encoding={"name": "default", "separator": "."},
-        )
-        document = json.loads(metadata["zarr.json"].to_bytes())
-        document["codecs"].append({"name": "numcodecs.crc32", "configuration": {"location": "end"}})
-        files.write(self.location / "zarr.json", json.dumps(document).encode())
+        metadata = {
+            "zarr_format": 3,
+            "node_type": "array",
+            "shape": self.shape,
+            "data_type": self.dtype.name,
+            "fill_value": self.dtype.type(0).item(),
+            "chunk_grid": {"name": "regular", "configuration": {"chunk_shape": self.chunks}},
+            "chunk_key_encoding": {"name": "default", "configuration": {"separator": "."}},
+            "codecs": [
+                {"name": "bytes", "configuration": {"endian": "little"}},
+                {"name": "numcodecs.crc32", "configuration": {"location": "end"}},
+            ],
+        }
+        files.write(self.location / "zarr.json", json.dumps(metadata, default=int).encode())
 
     @property
     def _chunk_bytes(self) -> int:

@@ -58,6 +58,15 @@ def open_store(
         )
 
 
+def is_whole(root: Location, name: str) -> bool:
+    """Whether a result opens, and has all the chunks of its image and labels."""
+    try:
+        stored = open_store(root.url, name, root.options)
+    except InputError:
+        return False
+    return not any(chunkcheck.lacks_chunks(volume.stored.array) for volume in (stored.image, stored.labels))
+
+
 def _kept(location: Location, table: bool) -> ZarrView:
     """A stage or a table."""
     array = ngff.open_array(location)
