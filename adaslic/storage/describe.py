@@ -23,7 +23,7 @@ def describe(volume: Volume) -> dict[str, str]:
         "shape": f"{' × '.join(map(str, volume.shape))} ({', '.join(axes)})",
         "channels": str(volume.n_channels),
         "values": f"{volume.data.dtype}{_range(volume)}",
-        "spacing": f"{spacing} {volume.unit or '(the file gives no unit)'}",
+        "spacing": f"{spacing} {volume.unit or '(the file does not give a size and a unit for every axis)'}",
         "orientation": "not given by the file",
     }
     if volume.has_geometry:
@@ -37,6 +37,9 @@ def describe(volume: Volume) -> dict[str, str]:
         lines["orientation"] += "" if volume.oriented else " (assumed: the file gives no directions)"
         rows = [" ".join(f"{value + 0:10.6g}" for value in row.round(9)) for row in volume.affine[:3]]
         lines["affine"] = "\n".join(["(z, y, x, 1) to RAS+", *rows])
+    if volume.segments is not None:
+        names, sizes = volume.segments.names, volume.segments.sizes
+        lines["segments"] = "\n".join(f"{n}: {names[n]!r}, {sizes[n]:,} voxels" for n in names)
     if volume.stored is not None:
         lines["chunks"] = " × ".join(map(str, volume.stored.chunks))
     if hasattr(volume.stored, "layout"):

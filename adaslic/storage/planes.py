@@ -17,6 +17,11 @@ ReadPlanes = Callable[[int, range], np.ndarray]
 _LARGE = 1 << 27  # bytes; a smaller file is read before Dask could be imported
 
 
+def is_large(size: int) -> bool:
+    """Whether voxels of this many bytes are better left on disk."""
+    return size > _LARGE
+
+
 class Planes(BoxReader):
     """A file shaped ((channel,) (z,) y, x). Opened once and read in order, it is passed over once."""
 
@@ -52,7 +57,7 @@ class Planes(BoxReader):
     def contents(self, lazy: bool | None) -> dict[str, Any]:
         """The arguments of a Volume that holds this file."""
         if lazy is None:
-            lazy = math.prod(self.shape) * self.dtype.itemsize > _LARGE
+            lazy = is_large(math.prod(self.shape) * self.dtype.itemsize)
         return {
             "data": self.to_dask() if lazy else self[...],
             "planes": self if lazy else None,

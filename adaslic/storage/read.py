@@ -5,8 +5,9 @@ from __future__ import annotations
 import os
 import sys
 import tempfile
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from importlib import import_module
 from typing import Any
 
@@ -17,6 +18,7 @@ from adaslic.storage.boxes import Stacked, ZarrView, sources_of
 from adaslic.storage.formats import Ambiguous, Choice
 from adaslic.storage.location import Location, reading
 from adaslic.storage.planes import StackedPlanes
+from adaslic.storage.tensors import from_tensor, has_affine
 from adaslic.storage.volume import PathLike, Volume, checked_spacing
 
 # Suffix → module of adaslic.storage.formats
@@ -66,10 +68,16 @@ def read(
     >>> scan.shape, scan.spacing  # doctest: +SKIP
     ((143, 256, 256), (0.7, 0.7, 0.7))
     """
-    location = Location.of(path, storage_options)
-    choice = Choice(str(location), frame, series, level, channels, lazy)
     if channels and frame is not None:
         raise InputError("Give --frame or --as-channels, not both.")
+    location = Location.of(path, storage_options)
+    choice = Choice(str(location), frame, series, level, channels, lazy)
+    again = partial(_named, location, replace(choice, labels=True))
+    return _named(location, replace(choice, as_labels=again))
+
+
+def _named(location: Location, choice: Choice) -> Volume:
+    """Read a file, so that the Volume and any refusal name it."""
     with reading(location):
         try:
             volume = _read(location, choice)
@@ -112,11 +120,12 @@ def as_volume(
     storage_options: Mapping[str, Any] | None = None,
     lazy: bool | None = False,
 ) -> Volume:
-    """Make a Volume of a NumPy, Dask or Zarr array, a Volume, a path or URL, or a list of them.
+    """Make a Volume of a NumPy, Dask or Zarr array, a tensor, a Volume, a path or URL, or a list of them.
 
     A list gives channels, on the grid of its first entry. A NumPy array is neither copied nor changed, so
     it keeps its memory order and byte order. `spacing` replaces a file's for the algorithms, while saved
-    results keep the file's geometry. `lazy` and `storage_options` go to `read`.
+    results keep the file's geometry, unless the file does not state its spacing in full.
+    `lazy` and `storage_options` go to `read`.
 
     Examples
     --------
@@ -137,17 +146,32 @@ def as_volume(
         volume = _with_channels(volume, channel_axis)
     elif isinstance(image, Volume):
         volume = _with_channels(image, channel_axis)
+    elif has_affine(image):
+        volume = from_tensor(image, channel_axis)
     else:
         volume = _from_array(image, channel_axis)
     if spacing is None:
         return volume
     sides = checked_spacing(spacing, len(volume.shape))
-    if volume.has_geometry or volume.unit:
+    if volume.unit or (volume.has_geometry and volume.oriented):
         return replace(volume, spacing=sides)
-    # There is no geometry to keep, so the spacing becomes it.
+    # The source lacks a size or a unit, so the spacing becomes its geometry. Other files' affines, which
+    # lack the same, then no longer relate to it.
     stretch = np.ones(4)
     stretch[3 - len(sides) : 3] = np.divide(sides, volume.voxel_size)
-    return replace(volume, spacing=sides, affine=volume.affine * stretch)
+    return replace(volume, spacing=sides, affine=volume.affine * stretch, has_geometry=False, nifti=None)
+
+
+def as_labels(volume: Volume, image: Volume | None = None, numbers: Collection[int] | None = None) -> Volume:
+    """A Volume as a mask or truth for `image`. Of segments that may overlap, only `numbers` are drawn."""
+    if volume.segments is not None:
+        drawn = volume.segments.volume(image, numbers)
+        return replace(drawn, name=volume.name, sources=volume.sources, segments=None)
+    if volume.as_labels is not None:
+        drawn = volume.as_labels()
+        kept = volume.with_data(drawn.data, drawn.channel_axis)
+        return replace(kept, name=volume.name, planes=drawn.planes)
+    return volume
 
 
 def _is_instance(value: Any, module: str, name: str) -> bool:
@@ -197,14 +221,18 @@ def _with_channels(volume: Volume, channel_axis: int | None) -> Volume:
 
 
 def _stack(parts: list[Volume]) -> Volume:
-    from adaslic.storage.resample import onto
+    from adaslic.storage.resample import channel_onto
 
     if not parts:
         raise InputError("The list of channels is empty.")
     first = parts[0]
     if len(parts) == 1:
         return first
-    parts = [onto(part, first, labels=False) for part in parts]
+    parts = [channel_onto(part, first) for part in parts]
+    starts = np.cumsum([0, *(part.n_channels for part in parts)]).tolist()
+    short = tuple(
+        start + c for start, part in zip(starts, parts, strict=False) for c in part.partial_channels
+    )
     stored = planes = None
     if all(part.stored is not None for part in parts):
         stored = Stacked([part.stored for part in parts], len(first.shape))
@@ -214,4 +242,5 @@ def _stack(parts: list[Volume]) -> Volume:
     if all(part.planes is not None for part in parts):
         planes = StackedPlanes([part.planes for part in parts], data.shape, data.dtype)
     sources = tuple(source for part in parts for source in part.sources)
-    return replace(first.with_data(data, 0), name=first.name, sources=sources, stored=stored, planes=planes)
+    fields: dict[str, Any] = {"name": first.name, "sources": sources, "stored": stored, "planes": planes}
+    return replace(first.with_data(data, 0), partial_channels=short, **fields)

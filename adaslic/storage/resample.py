@@ -12,9 +12,10 @@ from typing import Any
 import numpy as np
 
 from adaslic.errors import InputError
+from adaslic.storage import tensors
 from adaslic.storage.boxes import Box, BoxReader
 from adaslic.storage.formats import LPS_TO_RAS
-from adaslic.storage.read import as_volume
+from adaslic.storage.read import as_labels, as_volume
 from adaslic.storage.volume import Volume, plain_affine
 
 log = logging.getLogger("adaslic")
@@ -27,7 +28,8 @@ def onto(volume_like: Any, target: Volume, labels: bool) -> Volume:
     """Put an image on the grid of `target`, through the two affines if the grids differ.
 
     Labels take the nearest voxel and are 0 outside their own grid. Images are interpolated linearly and are
-    NaN outside. Flips and permutations are exact. The result is lazy if either volume is.
+    NaN outside, unless they fall short by less than a voxel. Flips and permutations are exact.
+    The result is lazy if either volume is.
 
     Examples
     --------
@@ -39,6 +41,7 @@ def onto(volume_like: Any, target: Volume, labels: bool) -> Volume:
     volume = as_volume(volume_like)
     if labels:
         _check_not_backdrop(volume)
+        volume = as_labels(volume, target)
     if len(volume.shape) != len(target.shape) and (1, *volume.shape)[-3] == (1, *target.shape)[-3] == 1:
         # One slice, saved once as 2D and once as 3D.
         shape = (*volume.data.shape[: -len(volume.shape)], *(1, *volume.shape)[-len(target.shape) :])
@@ -83,7 +86,45 @@ def onto(volume_like: Any, target: Volume, labels: bool) -> Volume:
         data = mapping.apply(transform, volume.data, mapping.offset, target.shape)
     log.info("%s lies on another grid than %s, and was resampled onto it through the affines.", name, other)
     moved = target.with_data(data, volume.channel_axis, labels)
-    return replace(moved, name=volume.name, sources=volume.sources, stored=stored)
+    short = tuple(range(volume.n_channels)) if np.isnan(mapping.fill) else ()
+    return replace(moved, name=volume.name, sources=volume.sources, stored=stored, partial_channels=short)
+
+
+def channel_onto(channel: Volume, first: Volume) -> Volume:
+    """Put a channel on the grid of the first, and say so if their fields of view differ."""
+    moved = onto(channel, first, labels=False)
+    name, other = channel.name or "A channel", first.name or "the first channel"
+    if moved.data is channel.data or len(channel.shape) != len(first.shape):
+        return moved
+    if moved.partial_channels:
+        message = "%s covers only %d%% of %s. The rest is segmented by the other channels."
+        log.warning(message, name, 100 * _share_within(channel, first), other)
+    if not covers(first, channel):
+        message = "Labels are on the grid of %s, which covers only %d%% of %s."
+        log.warning(message, other, 100 * _share_within(first, channel), channel.name or "another channel")
+    return moved
+
+
+def index_map(volume: Volume, other: Volume) -> np.ndarray:
+    """Takes a voxel's indices in `volume`, followed by 1, to its indices in `other`."""
+    skip = 3 - len(volume.shape)
+    return (np.linalg.inv(other.affine) @ volume.affine)[skip:3, skip:]
+
+
+def within(volume: Volume, matrix: np.ndarray, voxels: np.ndarray) -> np.ndarray:
+    """Which voxels `matrix` takes to less than a voxel from one of the volume's."""
+    places = voxels @ matrix[:, :-1].T + matrix[:, -1]
+    return ((places > _TOLERANCE - 1) & (places < np.subtract(volume.shape, _TOLERANCE))).all(axis=1)
+
+
+def covers(volume: Volume, other: Volume) -> bool:
+    return _share_within(volume, other, samples=2) == 1
+
+
+def _share_within(volume: Volume, other: Volume, samples: int = 50) -> float:
+    """The share of `other` that lies in `volume`, on a lattice that includes its corners."""
+    lattice = np.meshgrid(*(np.linspace(0, n - 1, min(n, samples)) for n in other.shape))
+    return within(volume, index_map(other, volume), np.reshape(lattice, (len(other.shape), -1)).T).mean()
 
 
 def lost_its_place(volume: Volume, other: Volume) -> bool:
@@ -128,9 +169,14 @@ def _check_not_backdrop(volume: Volume) -> None:
 
 def _check_axis_order(bare: Volume, scan: Volume) -> None:
     """nibabel's arrays are (x, y, z). Where the shape cannot tell, their memory order gives them away."""
-    if bare.sources or bare.has_geometry or not (scan.sources and scan.has_geometry):
+    if bare.sources or bare.has_geometry or bare.name == tensors.NAME or bare.shape != scan.shape[::-1]:
         return
-    if bare.shape != scan.shape[::-1]:
+    if scan.name == tensors.NAME:
+        raise InputError(
+            f"An array of shape {bare.shape} may be in the tensor's order, (x, y, z), or in adaslic's, "
+            "(z, y, x): give it as a tensor of the same kind."
+        )
+    if not (scan.sources and scan.has_geometry):
         return
     fix = "give its file instead, or array.T"
     if bare.shape != scan.shape:
@@ -157,13 +203,12 @@ class _Mapping:
     matrix: np.ndarray
     offset: np.ndarray
     order: int
-    fill: float
+    fill: float  # NaN where an image does not cover the target
     dtype: np.dtype
 
     @classmethod
     def between(cls, volume: Volume, target: Volume, labels: bool) -> _Mapping:
-        skip = 3 - len(target.shape)
-        exact = (np.linalg.inv(volume.affine) @ target.affine)[skip:3, skip:]
+        exact = index_map(target, volume)
         whole = np.round(exact)
         aligned = (abs(exact - whole) @ [*target.shape, 1] < _TOLERANCE).all()
         # Multiples of 2⁻³⁰ add up without rounding, so the answer is the same for any blocks.
@@ -174,7 +219,8 @@ class _Mapping:
         low, high = mapping.reach(_whole(target))
         if labels or (aligned and (low >= 0).all() and (high < volume.shape).all()):
             return mapping
-        return replace(mapping, order=int(not aligned), fill=np.nan, dtype=floating)
+        fill = 0 if covers(volume, target) else np.nan
+        return replace(mapping, order=int(not aligned), fill=fill, dtype=floating)
 
     @property
     def is_identity(self) -> bool:
@@ -194,8 +240,11 @@ class _Mapping:
         data = data.astype(self.dtype)
         if self.order == 0:
             return move(data, order=0, mode="grid-constant", cval=self.fill)
+        moved = move(data, order=1, mode="nearest")
+        if not np.isnan(self.fill):
+            return moved
         inside = move(np.ones_like(data, np.uint8), order=0, mode="grid-constant")
-        return np.where(inside, move(data, order=1, mode="nearest"), self.dtype.type(self.fill))
+        return np.where(inside, moved, self.dtype.type(self.fill))
 
 
 class _Resampled(BoxReader):

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -36,7 +36,7 @@ class Volume:
     oriented : bool
         False for another tool's OME-Zarr, whose affine has a scale and an origin but only assumed directions.
     unit : "mm" or None
-        The affine's unit, where it is known.
+        "mm" where the source gives the size of a voxel, with a unit, on every axis.
     nifti : mapping or None
         The geometry fields of the source's NIfTI header, form codes included. Saved files repeat them.
     labels : bool
@@ -49,6 +49,12 @@ class Volume:
         For Zarr-backed volumes, a picklable reader of boxes of `data` that needs no Dask graph.
     planes : object or None
         For files opened lazily, a picklable reader that is fast only from first plane to last.
+    as_labels : callable or None
+        For pictures that mean something else as a mask, such as those with a palette: reads them that way.
+    segments : object or None
+        For a DICOM-SEG, its segments, which have names and may overlap.
+    partial_channels : tuple of int
+        The channels that cover only part of the grid, and are NaN beyond their own field of view.
 
     Examples
     --------
@@ -69,6 +75,9 @@ class Volume:
     sources: tuple[str, ...] = field(repr=False)
     stored: Any = field(repr=False)
     planes: Any = field(repr=False)
+    as_labels: Callable[[], Volume] | None = field(repr=False)
+    segments: Any = field(repr=False)
+    partial_channels: tuple[int, ...] = field(repr=False)
 
     def __init__(
         self,
@@ -86,6 +95,9 @@ class Volume:
         sources: tuple[str, ...] = (),
         stored: Any = None,
         planes: Any = None,
+        as_labels: Callable[[], Volume] | None = None,
+        segments: Any = None,
+        partial_channels: tuple[int, ...] = (),
     ) -> None:
         ndim = _spatial_axes(data, channel_axis)
         if has_geometry is None:
@@ -110,6 +122,9 @@ class Volume:
             sources=sources,
             stored=stored,
             planes=planes,
+            as_labels=as_labels,
+            segments=segments,
+            partial_channels=partial_channels,
         )
 
     @property
@@ -138,8 +153,9 @@ class Volume:
         """
         if tuple(data.shape[channel_axis is not None :]) != self.shape:
             raise InputError(f"Data of shape {data.shape} does not fit a grid of shape {self.shape}.")
+        of_old_voxels: dict[str, Any] = dict.fromkeys(["name", "stored", "planes", "as_labels", "segments"])
         return replace(
-            self, data=data, channel_axis=channel_axis, labels=labels, name=None, stored=None, planes=None
+            self, data=data, channel_axis=channel_axis, labels=labels, partial_channels=(), **of_old_voxels
         )
 
     def save(

@@ -49,12 +49,6 @@ def test_missing_or_short_raw(tmp_path, refusal, voxels, suffix):
     assert header.name in refusal(read, header)
 
 
-def test_a_header_that_claims_too_much(tmp_path, refusal):
-    header = "NDims = 3\nDimSize = 100000 100000 100000\nElementType = MET_SHORT\nElementDataFile = LOCAL\n"
-    (tmp_path / "huge.mha").write_text(header)
-    assert "huge.mha" in refusal(read, tmp_path / "huge.mha")
-
-
 @pytest.mark.parametrize(
     ("header", "packed"), [("a.mha", "a.mha"), ("a.mhd", "a.zraw"), ("a.nrrd", "a.nrrd")]
 )
@@ -65,3 +59,75 @@ def test_damaged_compressed_voxels(tmp_path, refusal, header, packed):
     content = (tmp_path / packed).read_bytes()
     (tmp_path / packed).write_bytes(content[:3000] + bytes(100) + content[3100:])
     assert header in refusal(read, tmp_path / header)
+
+
+def nrrd(path, *fields, sizes="2 3 4"):
+    lines = ["NRRD0004", "type: uint8", f"dimension: {len(sizes.split())}", f"sizes: {sizes}", *fields]
+    voxels = bytes(range(np.prod([*map(int, sizes.split())])))
+    path.write_bytes("\n".join([*lines, "encoding: raw", "", ""]).encode(errors="surrogateescape") + voxels)
+    return path
+
+
+DIRECTIONS = ("space: left-posterior-superior", "space directions: (2,0,0) (0,3,0) (0,0,4)")
+
+
+@pytest.mark.parametrize(
+    ("fields", "spacing", "unit"),
+    [
+        (DIRECTIONS, (4, 3, 2), "mm"),
+        ((*DIRECTIONS, 'space units: "microns" "µm" "\udcb5m"'), (0.004, 0.003, 0.002), "mm"),
+        ((*DIRECTIONS, 'space units: "nm" "cm" "m"'), (4000, 30, 2e-6), "mm"),
+        ((*DIRECTIONS, 'space units: "um" "um" ""'), (0.004, 0.003, 0.002), None),
+        ((*DIRECTIONS, 'space units: "pixel" "pixel" "pixel"'), (4, 3, 2), None),
+        (("spacings: 2 3 4", 'units: "um" "um" "mm"'), (4, 0.003, 0.002), "mm"),
+        (("spacings: 2 3 nan",), (1, 3, 2), None),
+        ((), (1, 1, 1), None),
+    ],
+)
+def test_units_of_nrrd(tmp_path, fields, spacing, unit):
+    volume = read(nrrd(tmp_path / "a.nrrd", *fields))
+    assert (volume.spacing, volume.unit) == (pytest.approx(spacing), unit)
+
+
+def test_the_origin_and_a_vector_image_have_the_unit_too(tmp_path):
+    origin = nrrd(tmp_path / "a.nrrd", *DIRECTIONS, "space origin: (5,6,7)", 'space units: "cm" "cm" "cm"')
+    np.testing.assert_allclose(read(origin).affine[:3, 3], [-50, -60, 70])
+    fields = "kinds: vector domain domain", "spacings: nan 3 4", 'units: "" "um" "um"'
+    volume = read(nrrd(tmp_path / "b.nrrd", *fields))
+    assert (volume.n_channels, volume.spacing, volume.unit) == (2, (0.004, 0.003), "mm")
+
+
+@pytest.mark.parametrize(
+    ("fields", "side", "unit"),
+    [
+        ("ElementSpacing = 2 2\nDistanceUnits = um\n", 0.002, "mm"),
+        ("ElementSize = 2 2\n\nDistanceUnits = cm\n", 20, "mm"),
+        ("ElementSpacing = 2 2\n", 2, "mm"),
+        ("", 1, None),
+    ],
+)
+def test_units_of_metaimage(tmp_path, fields, side, unit):
+    header = f"NDims = 2\nDimSize = 2 3\n{fields}ElementType = MET_UCHAR\nElementDataFile = LOCAL\n"
+    (tmp_path / "a.mha").write_bytes(header.encode() + bytes(6))
+    volume = read(tmp_path / "a.mha")
+    assert (volume.spacing, volume.unit) == ((side, side), unit)
+
+
+@pytest.mark.parametrize(
+    ("field", "axis", "spacing"),
+    [("kinds: domain domain time", 0, (3, 2)), ('units: "s" "mm" "mm"', 2, (4, 3))],
+)
+def test_a_time_axis_of_nrrd_is_not_space(tmp_path, refusal, field, axis, spacing):
+    path = nrrd(tmp_path / "a.nrrd", "spacings: 2 3 4", field)
+    assert "--frame" in refusal(read, path)
+    volume = read(path, frame=1)
+    np.testing.assert_array_equal(volume.data, np.arange(24).reshape(4, 3, 2).take(1, axis))
+    assert (volume.spacing, volume.unit) == (spacing, "mm")
+
+
+def test_a_file_for_each_slice(tmp_path):
+    for z in range(4):
+        (tmp_path / f"{z}.raw").write_bytes(bytes([z] * 6))
+    header = "NRRD0004\ntype: uint8\ndimension: 3\nsizes: 2 3 4\nencoding: raw\ndata file: %d.raw 0 3 1\n"
+    (tmp_path / "a.nhdr").write_text(header)
+    assert read(tmp_path / "a.nhdr").data[:, 0, 0].tolist() == [0, 1, 2, 3]

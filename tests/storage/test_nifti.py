@@ -89,16 +89,6 @@ def test_mgz(tmp_path, voxels, oblique):
     np.testing.assert_allclose(volume.affine[:, [2, 1, 0, 3]], oblique, atol=1e-4)
 
 
-@pytest.mark.parametrize("name", ["huge.nii", "huge.nii.gz"])
-@pytest.mark.parametrize("lazy", [False, True])
-def test_a_header_that_claims_too_much(tmp_path, refusal, name, lazy):
-    header = nib.Nifti2Header()
-    header.set_data_shape((10**5,) * 3)
-    with nib.openers.Opener(tmp_path / name, "wb") as file:
-        header.write_to(file)
-    assert name in refusal(read, tmp_path / name, lazy=lazy)
-
-
 def test_a_flipped_bit_is_caught_by_the_checksum(tmp_path, refusal, voxels):
     packed = bytearray(gzip.compress(nib.Nifti1Image(np.tile(voxels, (9, 9, 9)), np.eye(4)).to_bytes(), 0))
     packed[2000] ^= 1
@@ -126,3 +116,15 @@ def test_our_own_fourth_axis_comes_back_as_channels(tmp_path, scan, labels):
     both = scan.with_data(np.stack([scan.data, scan.data + 1]), 0, labels)
     both.save(tmp_path / "both.nii")
     np.testing.assert_array_equal(read(tmp_path / "both.nii").data, both.data)
+
+
+def test_a_sheared_grid_is_saved_with_a_word_on_itk(tmp_path, scan, caplog):
+    scan.save(tmp_path / "oblique.nii")
+    assert not caplog.text
+    tilted = Volume(scan.data, affine=[[0, 0, 1, 0], [1, 1, 0, 0], [3, 0, 0, 0], [0, 0, 0, 1]])
+    tilted.save(tmp_path / "tilted.nii")
+    assert all(word in caplog.text for word in ("ITK", "NRRD"))
+    with pytest.raises(RuntimeError, match="orthonormal"):
+        sitk.ReadImage(tmp_path / "tilted.nii")
+    tilted.save(tmp_path / "tilted.nrrd")
+    assert sitk.ReadImage(tmp_path / "tilted.nrrd").GetSize() == (8, 7, 6)

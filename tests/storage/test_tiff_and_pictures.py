@@ -2,7 +2,7 @@ import imagecodecs
 import numpy as np
 import pytest
 import tifffile
-from PIL import Image
+from PIL import Image, ImageOps
 
 from adaslic import read
 
@@ -146,3 +146,98 @@ def test_a_level_of_a_tiled_pyramid(tmp_path, voxels):
     volume = read(tmp_path / "a.ome.tif", level=1)
     np.testing.assert_array_equal(volume.data, fine[:, ::2, ::2])
     assert volume.spacing == (3, 1, 1)
+
+
+@pytest.mark.parametrize(
+    ("options", "spacing", "unit"),
+    [
+        ({"PhysicalSizeZUnit": "dm", "PhysicalSizeYUnit": "nm"}, (400, 3e-6, 0.002), "mm"),
+        ({f"PhysicalSize{axis}Unit": "pixel" for axis in "ZYX"}, (4, 3, 2), None),
+        ({"PhysicalSizeZUnit": "pixel"}, (0.004, 0.003, 0.002), None),
+    ],
+)
+def test_units_of_ome_tiff(tmp_path, voxels, options, spacing, unit):
+    sides = {"PhysicalSizeZ": 4, "PhysicalSizeY": 3, "PhysicalSizeX": 2}
+    tifffile.imwrite(tmp_path / "a.ome.tif", voxels, metadata={"axes": "ZYX", **sides, **options})
+    volume = read(tmp_path / "a.ome.tif")
+    assert (volume.spacing, volume.unit) == (pytest.approx(spacing), unit)
+
+
+@pytest.mark.parametrize(
+    ("name", "side", "unit"), [("dm", 50, "mm"), ("Microns", 5e-4, "mm"), ("pixel", 0.5, None)]
+)
+def test_units_of_imagej(tmp_path, grey, name, side, unit):
+    tifffile.imwrite(tmp_path / "a.tif", grey, imagej=True, resolution=(2, 2), metadata={"unit": name})
+    volume = read(tmp_path / "a.tif")
+    assert (volume.spacing, volume.unit) == ((side, side), unit)
+
+
+def test_each_series_has_its_own_spacing(tmp_path, grey):
+    with tifffile.TiffWriter(tmp_path / "a.tif") as file:
+        file.write(grey, resolution=(10, 10), resolutionunit="centimeter")
+        file.write(grey[1:], resolution=(2, 4), resolutionunit="micrometer")
+    assert read(tmp_path / "a.tif", series=1).spacing == (0.00025, 0.0005)
+
+
+def test_a_tiff_with_white_at_zero_is_read_as_it_is_shown(tmp_path, grey):
+    tifffile.imwrite(tmp_path / "a.tif", 255 - grey, photometric="miniswhite")
+    np.testing.assert_array_equal(read(tmp_path / "a.tif").data, grey, strict=True)
+
+
+@pytest.mark.parametrize("orientation", range(1, 9))
+@pytest.mark.parametrize("suffix", [".jpg", ".png", ".tif"])
+def test_a_picture_is_turned_as_viewers_turn_it(tmp_path, grey, suffix, orientation):
+    exif = Image.Exif()
+    exif[274] = orientation
+    Image.fromarray(grey).save(path := tmp_path / f"a{suffix}", exif=exif)
+    with path.open("rb") as file:
+        np.testing.assert_array_equal(read(path).data, ImageOps.exif_transpose(Image.open(file)))
+
+
+def test_an_animation_needs_a_choice(tmp_path, refusal, voxels):
+    first, *rest = map(Image.fromarray, voxels.astype("u1"))
+    first.save(tmp_path / "a.png", save_all=True, append_images=rest)
+    assert "6 frames" in refusal(read, tmp_path / "a.png")
+    np.testing.assert_array_equal(read(tmp_path / "a.png", frame=2).data, voxels[2].astype("u1"))
+    np.testing.assert_array_equal(read(tmp_path / "a.png", channels=True).data, voxels.astype("u1"))
+
+
+def write_numbered(folder, pattern, *counts):
+    """Each picture's value has its numbers as digits."""
+    for at in np.ndindex(counts):
+        tifffile.imwrite(folder / pattern.format(*at), np.full((4, 5), int("".join(map(str, at))), "u2"))
+
+
+@pytest.mark.parametrize("lazy", [False, True])
+@pytest.mark.parametrize(
+    "pattern",
+    ["s1_z{1:02}_ch{0:02}.tif", "C{0}-stack{1:04}.tif", "t000_w{0}_{1}.5.tif", "{1}_channel_{0}.tif"],
+)
+def test_files_numbered_by_slice_and_channel(tmp_path, refusal, pattern, lazy):
+    write_numbered(tmp_path, pattern, 2, 3)
+    np.testing.assert_array_equal(read(tmp_path, lazy=lazy).data[..., 0, 0], [[0, 1, 2], [10, 11, 12]])
+    (tmp_path / pattern.format(1, 2)).unlink()
+    assert "missing" in refusal(read, tmp_path)
+
+
+def test_one_file_for_each_channel_is_2d(tmp_path):
+    write_numbered(tmp_path, "cells_ch{}.tif", 3)
+    assert (read(tmp_path).n_channels, read(tmp_path).shape) == (3, (4, 5))
+
+
+def test_files_numbered_by_time_need_a_choice(tmp_path, refusal):
+    write_numbered(tmp_path, "a_t{}_c{}_z{}.tif", 11, 2, 2)
+    assert "11 frames" in refusal(read, tmp_path)
+    assert read(tmp_path, frame=10).data[..., 0, 0].tolist() == [[1000, 1001], [1010, 1011]]
+
+
+@pytest.mark.parametrize("pattern", ["x{}_y{}.tif", "r{}_c{}.tif", "tile{}{}.tif", "case{}_{}.tif"])
+def test_tiles_and_several_stacks_are_refused(tmp_path, refusal, pattern):
+    write_numbered(tmp_path, pattern, 2, 3)
+    assert "tiles" in refusal(read, tmp_path)
+
+
+def test_files_with_no_number_are_not_slices(tmp_path, refusal, grey):
+    for name in ("dapi", "gfp"):
+        tifffile.imwrite(tmp_path / f"{name}.tif", grey)
+    assert "channels" in refusal(read, tmp_path)

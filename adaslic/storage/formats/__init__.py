@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from numbers import Integral
 from typing import Any
@@ -19,17 +19,7 @@ LABELS_MARK = f"labels {MARK}"
 # ITK and DICOM count x to the left and y to the back. The matrix is its own inverse.
 LPS_TO_RAS = np.diag([-1.0, -1.0, 1.0, 1.0])
 
-_UNITS = {
-    1e3: "m meter metre",
-    10: "cm centimeter",
-    1: "mm millimeter millimetre",
-    1e-3: "um µm μm micron microns micrometer micrometre \\u00B5m",
-    1e-6: "nm nanometer",
-    1e-7: "Å angstrom",
-    1e-9: "pm picometer",
-    25.4: "in inch",
-}
-MILLIMETRES: dict[Any, float] = {unit: float(mm) for mm, units in _UNITS.items() for unit in units.split()}
+TRANSPOSING = (5, 6, 7, 8)  # values of the Orientation tag
 
 
 def mark_of(volume: Volume) -> str:
@@ -39,6 +29,14 @@ def mark_of(volume: Volume) -> str:
 def unplaced(spacing: Sequence[float], unit: str | None) -> dict[str, Any]:
     """A Volume's geometry for a file with no orientation. ITK-SNAP and 3D Slicer take such files as LPS."""
     return {"affine": LPS_TO_RAS @ plain_affine(spacing), "has_geometry": False, "unit": unit}
+
+
+def upright(planes: np.ndarray, orientation: int) -> np.ndarray:
+    """(..., y, x) pixels as a viewer shows them, given the Orientation tag of EXIF and TIFF."""
+    if orientation in TRANSPOSING:
+        planes = planes.swapaxes(-1, -2)
+    down, right = (-1 if orientation in flipping else 1 for flipping in ((3, 4, 7, 8), (2, 3, 6, 7)))
+    return planes[..., ::down, ::right]
 
 
 def leaves_plane(volume: Volume) -> bool:
@@ -69,7 +67,11 @@ class Ambiguous(InputError):
 
 @dataclass(frozen=True)
 class Choice:
-    """Which part of a file to read, and how."""
+    """Which part of a file to read, and how.
+
+    With `labels`, a picture is read as a mask. A reader that would then give other values hands
+    `as_labels` on to its Volume.
+    """
 
     name: str
     frame: int | None = None
@@ -77,6 +79,8 @@ class Choice:
     level: int = 0
     channels: bool = False
     lazy: bool | None = False
+    labels: bool = False
+    as_labels: Callable[[], Volume] | None = None
 
     def pick_frame(self, count: int, has_channels: bool = False) -> int | None:
         """The frame to read, or None for all of them as channels."""

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 import os
-import re
 import sys
 import tempfile
 import threading
@@ -13,16 +12,14 @@ from contextlib import contextmanager
 from pathlib import Path
 
 import numpy as np
-import psutil
 import SimpleITK as sitk
-from isal import isal_zlib
 
 from adaslic.errors import InputError
 from adaslic.storage.formats import LPS_TO_RAS, Choice, leaves_plane, mark_of
+from adaslic.storage.formats.itk_header import Header
 from adaslic.storage.location import Location, one_line
 from adaslic.storage.volume import Volume, swap_axes
 
-_ZLIB_OR_GZIP = 47
 _stderr_lock = threading.Lock()
 
 
@@ -35,27 +32,36 @@ def read(location: Location, choice: Choice) -> Volume:
     with _complaints_raised():
         reader.ReadImageInformation()
         size, components = reader.GetSize(), reader.GetNumberOfComponents()
-        if len(size) > 4 or math.prod(size) * components > psutil.virtual_memory().total:
-            raise InputError(f"{location} claims the size {size}: it is damaged, or too large for memory.")
+        if len(size) > 4:
+            raise InputError(f"{location} is not a 2D or 3D image: its header gives the size {size}.")
+        header = Header.of(location.path)
+        itemsize = sitk.Image([1, 1], reader.GetPixelID()).GetSizeOfPixelComponent()
+        header.check_voxels(math.prod(size) * components, itemsize)
         image = reader.Execute()
-    _verify_checksum(location.path)
     data = sitk.GetArrayFromImage(image)
     if data.ndim > len(size):
         data = np.moveaxis(data, -1, 0)
-    # ITK gives a list of volumes as components, so --frame picks among those too.
-    if len(size) == 4:
-        frame = choice.pick_frame(size[3], components > 1)
-        data = data if frame is None else data[..., frame, :, :, :]
-    elif choice.frame is not None:
+    time = header.time_axis(len(size))
+    if time is not None:
+        frame = choice.pick_frame(size[time], components > 1)
+        data = np.moveaxis(data, -1 - time, 0)[slice(None) if frame is None else frame]
+    elif choice.frame is not None:  # ITK gives a list of volumes as components
         frame = choice.pick_frame(components)
         data = data[frame] if components > 1 else data
 
-    ndim = min(len(size), 3)
+    spatial = [axis for axis in range(len(size)) if axis != time]
+    ndim, (mm, unit) = len(spatial), header.lengths(len(size), spatial)
+    steps = np.reshape(image.GetDirection(), (len(size), -1)) * image.GetSpacing()
     lps = np.eye(4)
-    lps[:ndim, :ndim] = (np.reshape(image.GetDirection(), (len(size), -1)) * image.GetSpacing())[:ndim, :ndim]
-    lps[:ndim, 3] = image.GetOrigin()[:ndim]
-    channel_axis = 0 if data.ndim > ndim else None
-    return Volume(np.ascontiguousarray(data), None, swap_axes(LPS_TO_RAS @ lps), channel_axis, unit="mm")
+    lps[:ndim, :ndim] = mm[:, None] * steps[np.ix_(spatial, spatial)]
+    lps[:ndim, 3] = mm * np.take(image.GetOrigin(), spatial)
+    return Volume(
+        np.ascontiguousarray(data),
+        affine=swap_axes(LPS_TO_RAS @ lps),
+        channel_axis=0 if data.ndim > ndim else None,
+        has_geometry=unit is not None,
+        unit=unit,
+    )
 
 
 def write(volume: Volume, path: Path, dtype: np.dtype) -> None:
@@ -74,22 +80,6 @@ def write(volume: Volume, path: Path, dtype: np.dtype) -> None:
             sitk.WriteImage(image, str(path), True, 1, imageIO=_io(path))
     except RuntimeError as error:
         raise OSError(f"Cannot write {path.name}: {error}") from error
-
-
-def _verify_checksum(path: Path) -> None:
-    """ITK unpacks damaged voxels without a word."""
-    fields: dict[str, str] = {}
-    with path.open("rb") as file:
-        # A MetaImage header ends with the name of its data file, and a NRRD header with an empty line.
-        while "elementdatafile" not in fields and (line := os.fsdecode(file.readline()).strip()):
-            key, value, *_ = *re.split("[:=]", line, maxsplit=1), ""
-            fields[key.lower().replace(" ", "")] = value.strip()
-        if fields.get("compresseddata", fields.get("encoding", "")).lower() in ("true", "gzip", "gz"):
-            name = fields.get("elementdatafile", fields.get("datafile", "LOCAL"))
-            if name.upper() == "LOCAL":
-                isal_zlib.decompress(file.read(), _ZLIB_OR_GZIP)
-            elif (path.parent / name).is_file():  # and not a list of files
-                isal_zlib.decompress((path.parent / name).read_bytes(), _ZLIB_OR_GZIP)
 
 
 def _io(path: Path) -> str:

@@ -14,7 +14,17 @@ import numpy as np
 from isal import igzip
 
 from adaslic.errors import InputError
-from adaslic.storage.formats import LPS_TO_RAS, MARK, MILLIMETRES, Choice, leaves_plane, mark_of, real_dtype
+from adaslic.storage.formats import (
+    LPS_TO_RAS,
+    MARK,
+    Choice,
+    leaves_plane,
+    limits,
+    mark_of,
+    real_dtype,
+    unplaced,
+)
+from adaslic.storage.formats.units import millimetres
 from adaslic.storage.location import Location
 from adaslic.storage.planes import Planes, ReadPlanes
 from adaslic.storage.stream import slabs
@@ -25,7 +35,7 @@ _GEOMETRY = [
     *(f"quatern_{part}" for part in "bcd"),
     *(f"{field}_{axis}" for field in ("qoffset", "srow") for axis in "xyz"),
 ]
-_BEST_DEFLATE_RATIO = 1032
+_MOST_SHEAR = 1e-4  # the cosine between two axes that ITK still accepts
 
 
 def read(location: Location, choice: Choice) -> Volume:
@@ -68,16 +78,16 @@ def _geometry(header: Any) -> dict[str, Any]:
         return {"affine": swap_axes(header.get_affine()), "unit": "mm"}
     header["xyzt_units"] &= 7  # without the unit of time
     header["pixdim"][4:] = 1
-    mm = MILLIMETRES.get(nib.nifti1.unit_codes.label.get(int(header["xyzt_units"]), ""), 1.0)
+    mm = millimetres(nib.nifti1.unit_codes.label.get(int(header["xyzt_units"])))
     placed = bool(header["qform_code"] or header["sform_code"])
     # With neither form a file has only a spacing. ITK then takes its axes as LPS.
     affine = header.get_best_affine() if placed else LPS_TO_RAS @ np.diag([*header["pixdim"][1:4], 1])
     if len(header.get_data_shape()) == 2 and not affine[:3, 2].any():
         affine[:3, 2] = np.cross(affine[:3, 0], affine[:3, 1])
     return {
-        "affine": swap_axes(np.diag([mm, mm, mm, 1]) @ affine),
+        "affine": swap_axes(np.diag([*[mm or 1] * 3, 1]) @ affine),
         "has_geometry": placed,
-        "unit": "mm",
+        "unit": "mm" if mm or placed else None,  # both forms are in mm unless the file says otherwise
         "nifti": {"version": 1 + isinstance(header, nib.Nifti2Header)}
         | {field: np.nan_to_num(header[field]).tolist() for field in _GEOMETRY},
     }
@@ -97,12 +107,8 @@ def _is_packed(file: Any) -> bool:
 
 def _check_length(location: Location, needed: int) -> None:
     with location.open() as file:
-        ratio = _BEST_DEFLATE_RATIO if _is_packed(file) else 1
-        if needed > file.seek(0, 2) * ratio:
-            raise InputError(
-                f"{location} is too short for the {needed:,} bytes that its header claims: "
-                "it is truncated or damaged."
-            )
+        ratio = limits.DEFLATE if _is_packed(file) else limits.RAW
+        limits.check_length(location, needed, file.seek(0, 2) * ratio)
 
 
 class _Voxels(Planes):
@@ -159,7 +165,8 @@ def write(volume: Volume, path: Path, dtype: np.dtype) -> None:
     for field, value in geometry.items():
         header[field] = value
     if not geometry:
-        _place(header, swap_axes(volume.affine), volume.unit)
+        _place(header, volume)
+    _warn_of_shear(header)
     header["descrip"] = mark_of(volume)
     if volume.labels:
         header.set_intent("label")
@@ -172,9 +179,27 @@ def write(volume: Volume, path: Path, dtype: np.dtype) -> None:
             file.write(np.ascontiguousarray(voxels, dtype).data.cast("B"))
 
 
-def _place(header: Any, affine: np.ndarray, unit: str | None) -> None:
-    header.set_sform(affine, "scanner")
-    header.set_qform(affine, "scanner")
-    if not np.allclose(header.get_qform(), affine, atol=1e-3 * header["pixdim"][1:4].min()):
+def _place(header: Any, volume: Volume) -> None:
+    affine, code = swap_axes(volume.affine), "scanner" if volume.has_geometry else "aligned"
+    header.set_sform(affine, code)
+    header.set_qform(affine, code)
+    header.set_xyzt_units(volume.unit)
+    sides = header["pixdim"][1:4]
+    if not np.allclose(header.get_qform(), affine, atol=1e-3 * sides.min()):
         header["qform_code"] = 0  # a quaternion cannot hold a shear
-    header.set_xyzt_units(unit)
+    only_spacing = not volume.has_geometry and np.allclose(
+        volume.affine, unplaced(sides[::-1], None)["affine"]
+    )
+    if only_spacing or not volume.oriented:  # either form would tell viewers which side is the patient's left
+        header["sform_code"] = header["qform_code"] = 0
+
+
+def _warn_of_shear(header: Any) -> None:
+    if header["sform_code"] and not header["qform_code"]:
+        axes = header.get_sform()[:3, :3]
+        lengths = np.linalg.norm(axes, axis=0)
+        if (abs(np.triu(axes.T @ axes, 1)) > _MOST_SHEAR * np.outer(lengths, lengths)).any():
+            logging.getLogger("adaslic").warning(
+                "The grid is sheared, as by gantry tilt. The NIfTI file keeps that, but ITK, ITK-SNAP and "
+                "3D Slicer cannot open it: for them, save as NRRD (.nrrd)."
+            )

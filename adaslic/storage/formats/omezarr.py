@@ -13,7 +13,8 @@ import zarr
 from adaslic.errors import InputError
 from adaslic.storage import ngff
 from adaslic.storage.boxes import ZarrView
-from adaslic.storage.formats import MILLIMETRES, Choice
+from adaslic.storage.formats import Choice
+from adaslic.storage.formats.units import to_millimetres
 from adaslic.storage.location import Location
 from adaslic.storage.volume import Volume, plain_affine
 
@@ -64,27 +65,22 @@ def _read_image(root: Location, attrs: Mapping[str, Any], zarr_format: int, choi
         {**multiscale, "datasets": datasets}, [array.shape for array in arrays], axes, fixed, zarr_format
     )
 
+    mm, unit = to_millimetres([described[axis].get("unit") for axis in spatial])
+
     def affine_of(dataset: Mapping[str, Any]) -> np.ndarray:
         scale, origin = np.ones(len(described)), np.zeros(len(described))
         for owner in (dataset, multiscale):
             for step in owner.get("coordinateTransformations") or ():
                 scale = scale * step.get("scale", 1)
                 origin = origin * step.get("scale", 1) + step.get("translation", 0)
-        mm = np.array([MILLIMETRES.get(axis.get("unit"), 1) for axis in described])
-        return plain_affine((scale * mm)[spatial].tolist(), (origin * mm)[spatial].tolist())
+        return plain_affine((scale[spatial] * mm).tolist(), (origin[spatial] * mm).tolist())
 
     record = ngff.own(attrs, root)
     geometry = dict(record.get("geometry", {}))
     if not geometry:
-        known = all(described[axis].get("unit") in MILLIMETRES for axis in spatial)
         affine = affine_of(datasets[0])
-        placed = known or not np.array_equal(affine, plain_affine([1, 1, 1]))
-        geometry = {
-            "affine": affine,
-            "has_geometry": placed,
-            "oriented": False,
-            "unit": "mm" if known else None,
-        }
+        placed = bool(unit) or not np.array_equal(affine, plain_affine([1, 1, 1]))
+        geometry = {"affine": affine, "has_geometry": placed, "oriented": False, "unit": unit}
     elif level:
         shrink = np.linalg.inv(affine_of(multiscale["datasets"][0])) @ affine_of(datasets[0])
         geometry |= {"affine": geometry["affine"] @ shrink, "nifti": None}

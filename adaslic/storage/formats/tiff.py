@@ -17,7 +17,8 @@ import numpy as np
 import tifffile
 
 from adaslic.errors import InputError
-from adaslic.storage.formats import MARK, MILLIMETRES, Choice, mark_of, unplaced
+from adaslic.storage.formats import MARK, TRANSPOSING, Choice, drawn, limits, mark_of, unplaced, upright
+from adaslic.storage.formats.units import to_millimetres
 from adaslic.storage.location import Location
 from adaslic.storage.planes import Planes, ReadPlanes
 from adaslic.storage.stream import slabs
@@ -27,21 +28,29 @@ from adaslic.storage.volume import Volume, geometry
 logging.getLogger("tifffile").addHandler(logging.NullHandler())
 
 _SCREEN_DPI = (1, 72, 96)  # what programs write when they know no size
+_RESOLUTION_UNITS = {2: "inch", 3: "cm", 4: "mm", 5: "um"}
+_JPEG = (tifffile.COMPRESSION.JPEG, tifffile.COMPRESSION.OJPEG)
 
 
 def read(location: Location, choice: Choice) -> Volume:
     with _open(location.url) as file:
         if _is_truncated(file):
             raise InputError(f"{location} ends before its last page or its metadata: it is truncated.")
+        _check_planes(location, file)
         number = choice.pick_series([f"{series.axes} {series.shape}" for series in file.series])
         levels = file.series[number].levels
         series = levels[choice.pick_level(len(levels))]
-        shrink = levels[0].keyframe.imagewidth / series.keyframe.imagewidth
+        _check_size(location, file, series)
         own = _own_record(file)
         voxels = _Voxels(location, number, series, choice, own.pop("ndim", 0) == 3)
-        spacing, unit = _spacing(file, number)
-    spacing = (spacing[0], spacing[1] * shrink, spacing[2] * shrink)[-(voxels.ndim - voxels.channels) :]
-    return Volume(**voxels.contents(choice.lazy), **(own or unplaced(spacing, unit)))
+        sides, units = _voxel_size(file, number)
+        shrink = levels[0].keyframe.imagewidth / series.keyframe.imagewidth
+    axes = [0, 2, 1] if voxels.orientation in TRANSPOSING else [0, 1, 2]
+    axes = axes[-(voxels.ndim - voxels.channels) :]
+    mm, unit = to_millimetres([units[axis] for axis in axes])
+    spacing = (np.multiply(sides, (1, shrink, shrink))[axes] * mm).tolist()
+    as_labels = choice.as_labels if voxels.differs_as_labels else None
+    return Volume(**voxels.contents(choice.lazy), **(own or unplaced(spacing, unit)), as_labels=as_labels)
 
 
 def _open(path: str) -> tifffile.TiffFile:
@@ -50,6 +59,39 @@ def _open(path: str) -> tifffile.TiffFile:
         file.close()  # a stack that was written a page at a time
         return tifffile.TiffFile(path, is_shaped=False)
     return file
+
+
+def _ome_images(file: tifffile.TiffFile) -> list[dict[str, str]]:
+    """The attributes of each image's pixels, in an OME-TIFF."""
+    images = ElementTree.fromstring(file.ome_metadata or "<none/>").findall("{*}Image/{*}Pixels")
+    return [pixels.attrib for pixels in images]
+
+
+def _check_planes(location: Location, file: tifffile.TiffFile) -> None:
+    """tifffile makes a list of all that OME claims, and gives one plane if ImageJ claims too many."""
+    counts = (math.prod(int(image.get(f"Size{axis}", 1)) for axis in "ZCT") for image in _ome_images(file))
+    limits.check_planes(location, sum(counts))
+    if tags := file.imagej_metadata:
+        count = math.prod(tags.get(key, 1) for key in ("slices", "channels", "frames"))
+        count, page = max(count, tags.get("images", 1)), file.pages.first
+        limits.check_planes(location, count)
+        if count > len(file.pages) and not file.is_ome:  # large files list only their first page
+            limits.check_length(location, count * page.nbytes, file.filehandle.size)
+
+
+def _check_size(location: Location, file: tifffile.TiffFile, series: Any) -> None:
+    page = series.keyframe
+    plane = math.prod(page.shape)
+    count = math.prod(series.shape) // plane
+    limits.check_planes(location, count)
+    ratios = {tifffile.COMPRESSION.NONE: limits.RAW, tifffile.COMPRESSION.PACKBITS: limits.RUN_LENGTH}
+    ratios |= dict.fromkeys(
+        [tifffile.COMPRESSION.DEFLATE, tifffile.COMPRESSION.ADOBE_DEFLATE], limits.DEFLATE
+    )
+    sparse = 0 in page.databytecounts  # blank tiles may be left out
+    ratio = limits.ANY_CODEC if sparse else ratios.get(page.compression, limits.ANY_CODEC)
+    claimed = (1 if series.is_multifile else count) * plane * int(np.min(page.bitspersample)) // 8
+    limits.check_length(location, claimed, file.filehandle.size * ratio)
 
 
 def _is_truncated(file: Any) -> bool:
@@ -72,28 +114,27 @@ def _own_record(file: tifffile.TiffFile) -> dict[str, Any]:
     return json.loads(ElementTree.fromstring(file.ome_metadata).findtext("{*}Image/{*}Description", "{}"))
 
 
-def _spacing(file: tifffile.TiffFile, number: int) -> tuple[tuple[float, ...], str | None]:
-    """The (z, y, x) spacing and its unit. A missing z is taken to equal x."""
-    page = file.pages.first
+def _voxel_size(file: tifffile.TiffFile, number: int) -> tuple[list[float], list[str | None]]:
+    """A series' (z, y, x) sides, and the unit of each side that the file states. Others are x's."""
+    if images := _ome_images(file):
+        pixels = images[number]
+        stated = [float(pixels.get(f"PhysicalSize{axis}", 0)) for axis in "ZYX"]
+        units = [pixels.get(f"PhysicalSize{axis}Unit", "µm") for axis in "ZYX"]
+        return (
+            [side or stated[2] or 1.0 for side in stated],
+            [unit if side else None for side, unit in zip(stated, units, strict=True)],
+        )
+    page = file.series[number].keyframe
     y, x = (1 / dots if dots else 1.0 for dots in page.resolution[::-1])
-    if file.ome_metadata:
-        pixels = ElementTree.fromstring(file.ome_metadata).findall("{*}Image/{*}Pixels")[number].attrib
-        sides = {
-            axis: float(pixels[key]) * MILLIMETRES.get(pixels.get(f"{key}Unit", "µm"), 1)
-            for axis in "ZYX"
-            if float(pixels.get(key := f"PhysicalSize{axis}", 0))
-        }
-        return tuple(sides.get(axis, sides.get("X", 1.0)) for axis in "ZYX"), "mm" if sides else None
-    if file.imagej_metadata:
-        tags = file.imagej_metadata
-        mm = [MILLIMETRES.get(tags.get(f"{axis}unit", tags.get("unit")), 0) for axis in ("z", "y", "")]
-        sides = {"Z": abs(tags.get("spacing", 1.0)), "Y": y, "X": x}
-        spacing = tuple(side * (m or 1) for side, m in zip(sides.values(), mm, strict=True))
-        return spacing, "mm" if all(mm) else None
-    per_unit = {2: 25.4, 3: 10.0}.get(page.resolutionunit)
-    if per_unit is None or x == 1 or round(25.4 / (x * per_unit), 1) in _SCREEN_DPI:
-        return (1.0, 1.0, 1.0), None
-    return (x * per_unit, y * per_unit, x * per_unit), "mm"
+    unit = _RESOLUTION_UNITS.get(page.resolutionunit)
+    dpi = round(25.4 / (x * to_millimetres([unit])[0].item()), 1)
+    if dpi in _SCREEN_DPI or (x == 1 and unit == "cm"):
+        unit = None
+    if tags := file.imagej_metadata:
+        unit = tags.get("unit", unit)
+        z_unit = tags.get("zunit", unit) if tags.get("spacing") else None
+        return [abs(tags.get("spacing") or 1.0), y, x], [z_unit, tags.get("yunit", unit), unit]
+    return ([x, y, x] if unit else [1.0] * 3), [None, unit, unit]
 
 
 class _Voxels(Planes):
@@ -111,19 +152,31 @@ class _Voxels(Planes):
         frame = choice.pick_frame(len(frames), bool(colour))
         rgb = "S" in axes and page.photometric in (tifffile.PHOTOMETRIC.RGB, tifffile.PHOTOMETRIC.YCBCR)
         alpha = "S" in axes and page.extrasamples[-1:] in ((1,), (2,))
-        counts = [(3 if rgb else sizes[i] - alpha) if axes[i] == "S" else sizes[i] for i in colour]
+        self.name, self.lossy = choice.name, page.compression in _JPEG and page.bitspersample == 8
+        # Some writers put white at 0 to show a mask in black, and ImageJ does so only to show the values.
+        negative = page.photometric == tifffile.PHOTOMETRIC.MINISWHITE and page.dtype.kind == "u"
+        negative &= not page.is_imagej
+        coloured = (rgb or alpha or self.lossy) and page.dtype.kind == "u"
+        self.differs_as_labels = coloured or negative
+        self.white = 2**page.bitspersample - 1 if negative and not choice.labels else None
+        self.drawn, self.alpha = choice.labels and coloured, alpha
+        self.samples = axes.find("S")
+        colours = (3 if rgb else sizes[self.samples] - alpha) if "S" in axes else 1
+        counts = [(1 if self.drawn else colours) if axes[i] == "S" else sizes[i] for i in colour]
         self.volumes = [
             moment | dict(zip(colour, at, strict=True))
             for moment in (frames if frame is None else [frames[frame]])
             for at in np.ndindex(*counts)
         ]
         self.greys = _grey_palette(page)
+        self.orientation = page.tags.valueof("Orientation", 1)
         depth = [1] * deep if self.z is None else [sizes[self.z]]
-        grid = (*depth, page.imagelength, page.imagewidth)
-        if rgb and self.channels_agree(len(self.volumes), math.prod(depth)):
+        grid = (*depth, *(page.imagelength, page.imagewidth)[:: -1 if self.orientation in TRANSPOSING else 1])
+        if rgb and not self.drawn and self.channels_agree(len(self.volumes), math.prod(depth)):
             self.volumes = self.volumes[:1]
         count = len(self.volumes)
-        super().__init__(choice.name, (*[count] * (count > 1), *grid), series.dtype, count > 1)
+        dtype = np.dtype(np.uint32) if self.drawn else series.dtype
+        super().__init__(choice.name, (*[count] * (count > 1), *grid), dtype, count > 1)
 
     @contextmanager
     def opened(self) -> Iterator[ReadPlanes]:
@@ -136,8 +189,7 @@ class _Voxels(Planes):
                 )
             return file.asarray(key, series=series).reshape(shape[lead:])
 
-        def plane(channel: int, z: int) -> np.ndarray:
-            at = self.volumes[channel] | {self.z: z}
+        def stored(at: dict[Any, int]) -> np.ndarray:
             index: Any = tuple(
                 slice(None) if axis in "YX" else at.get(i, 0) for i, axis in enumerate(series.axes)
             )
@@ -148,9 +200,18 @@ class _Voxels(Planes):
                 index
             ]
 
+        def plane(at: dict[Any, int]) -> np.ndarray:
+            if not self.drawn:
+                return np.array(stored(at))
+            count = shape[self.samples] if "S" in series.axes else 1
+            bands = np.stack([stored(at | {self.samples: sample}) for sample in range(count)])
+            colours, alpha = (bands[:-1], bands[-1]) if self.alpha else (bands, None)
+            return drawn.from_colours(self.name, colours[:3], alpha, self.lossy)
+
         def read_planes(channel: int, depths: range) -> np.ndarray:
-            planes = np.stack([np.array(plane(channel, z)) for z in depths])
-            return planes if self.greys is None else self.greys[planes]
+            planes = np.stack([plane(self.volumes[channel] | {self.z: z}) for z in depths])
+            planes = planes if self.white is None else self.white - planes
+            return upright(planes if self.greys is None else self.greys[planes], self.orientation)
 
         with _open(self.path) as file:
             series = file.series[self.number].levels[self.level]
