@@ -83,7 +83,7 @@ def segmenting(
     ] = None,
     mask: Mask = None,
     mask_label: Annotated[
-        list[int] | None, Option(help="Use only this label of the mask. Repeatable.")
+        list[str] | None, Option(help="Use only this label, or named segment, of the mask. Repeatable.")
     ] = None,
     spacing: Annotated[str | None, Option(metavar="Z,Y,X", help="In place of the file's spacing.")] = None,
     window: Window = None,
@@ -105,7 +105,7 @@ def segmenting(
         "compactness": compactness,
         "min_size": min_size,
         "mask": mask,
-        "mask_label": mask_label or None,
+        "mask_label": [int(s) if s.removeprefix("-").isdecimal() else s for s in mask_label or ()] or None,
         "spacing": spacing and numbers("--spacing", spacing, float),
         "window": windows(window),
         "per_slice": per_slice if slice_axis is None else slice_axis,

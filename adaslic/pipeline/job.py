@@ -37,7 +37,7 @@ class Request:
     n_segments: int | None = None
     size: float | None = None
     min_size: float | None = None
-    mask_label: Sequence[int] | None = None
+    mask_label: Sequence[Any] | None = None  # numbers, and until the mask is read, names too
     window: Window | None = None
     seed: int = 0
     per_slice: bool | int = False
@@ -60,7 +60,8 @@ class Request:
         if self.auto_mask and self.mask_label is not None:
             raise InputError('mask="auto" has no labels for mask_label to pick: give a mask file.')
         for label in self.mask_label or ():
-            check_count("mask_label", label, least=-(2**53))
+            if not isinstance(label, str):
+                check_count("mask_label", label, least=-(2**53))
 
     @property
     def r_min(self) -> float | None:
@@ -186,7 +187,7 @@ class Job:
         spacing = spacing_3d(image)
         if request.auto_mask:
             mask = Mask(auto_mask(run, raw, spacing))
-        scan = survey(run, raw, spacing, mask, self.slice_axis, request.window, crop)
+        scan = survey(run, raw, spacing, mask, self.slice_axis, request.window, crop, image.partial_channels)
         if mask is not None:
             admit(scan.space, scan.voxels)
         size = request.size or request.r_min

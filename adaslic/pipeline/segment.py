@@ -17,8 +17,8 @@ from adaslic.pipeline.plan import Guard, Plan, Planner, is_tiny
 from adaslic.pipeline.result import Result, open
 from adaslic.pipeline.run import running
 from adaslic.pipeline.settings import Settings
+from adaslic.storage.masks import mask_on
 from adaslic.storage.read import as_volume
-from adaslic.storage.resample import onto
 from adaslic.storage.volume import PathLike
 
 
@@ -32,7 +32,7 @@ def segment(
     min_size: float | None = None,
     spacing: Sequence[float] | float | None = None,
     mask: Any = None,
-    mask_label: int | Sequence[int] | None = None,
+    mask_label: int | str | Sequence[int | str] | None = None,
     channel_axis: int | None = None,
     window: Window | None = None,
     seed: int = 0,
@@ -69,8 +69,8 @@ def segment(
     mask : array, Volume, path or "auto", optional
         Only voxels where it is not 0 are segmented, and the others have no effect on them. "auto" leaves
         out the air around the body.
-    mask_label : int or sequence of int, optional
-        Use only these labels of the mask.
+    mask_label : int, str or a sequence of them, optional
+        Use only these labels of the mask. The segments of a DICOM-SEG can be named.
     channel_axis : int, optional
         The array's axis of channels. Without it, an array is grey.
     window : (low, high), or a list of them, optional
@@ -199,7 +199,7 @@ def request_for(
     method: str | Settings = DEFAULT,
     compactness: float | None = None,
     min_size: float | None = None,
-    mask_label: int | Sequence[int] | None = None,
+    mask_label: int | str | Sequence[int | str] | None = None,
     window: Window | None = None,
     seed: int = 0,
     per_slice: bool | int = False,
@@ -207,7 +207,8 @@ def request_for(
     auto_mask: bool = False,
 ) -> Request:
     """Check those of `segment`'s arguments that need no image."""
-    labels = None if mask_label is None else tuple(np.atleast_1d(mask_label).tolist())
+    picked = np.array(mask_label, object, ndmin=1)  # as objects, so that numbers stay numbers beside names
+    labels = None if mask_label is None else tuple(np.asarray(label).tolist() for label in picked)
     settings = settings_for(method, {} if compactness is None else {"compactness": compactness})
     window = checked_window(window)
     return Request(
@@ -233,4 +234,5 @@ def _job(
     if mask is None or auto:
         return Job(request, volume, None)
     mask = as_volume(mask, storage_options=storage_options, lazy=None)
-    return Job(request, volume, onto(mask, volume, labels=True))
+    mask, numbers = mask_on(mask, volume, request.mask_label)
+    return Job(replace(request, mask_label=numbers), volume, mask)

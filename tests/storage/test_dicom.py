@@ -37,12 +37,13 @@ CODECS = {
     uid.JPEG2000Lossless: lambda plane, bits: imagecodecs.jpeg2k_encode(
         plane, codecformat="j2k", bitspersample=bits, mct=False
     ),
-    uid.HTJ2KLossless: lambda plane, bits: imagecodecs.htj2k_encode(plane, reversible=True),
     uid.JPEGLosslessSV1: lambda plane, bits: imagecodecs.jpeg8_encode(
         unsigned(plane, bits), lossless=True, predictor=1, bitspersample=bits
     ),
     uid.JPEGLSLossless: lambda plane, bits: imagecodecs.jpegls_encode(unsigned(plane, bits)),
 }
+if hasattr(imagecodecs, "htj2k_encode"):  # older releases only decode it
+    CODECS[uid.HTJ2KLossless] = lambda plane, bits: imagecodecs.htj2k_encode(plane, reversible=True)
 each_codec = pytest.mark.parametrize("syntax", CODECS, ids=lambda syntax: syntax.keyword)
 
 

@@ -6,7 +6,8 @@ from dicoms import write_series
 from pydicom import uid
 from pydicom.sr.codedict import codes
 
-from adaslic import Volume, read
+from adaslic import Volume, dice, read, segment
+from adaslic.cli import main
 from adaslic.storage.describe import describe
 from adaslic.storage.masks import mask_on
 from adaslic.storage.resample import onto
@@ -77,6 +78,21 @@ def test_overlapping_segments_are_picked_whole(drawn, refusal):
     assert "1, 2" in message
     assert "Liver" not in message
     assert describe(read(seg))["segments"] == "1: 'GTV', 20 voxels\n2: 'Liver', 60 voxels"
+
+
+def test_a_named_segment_is_segmented(tmp_path, drawn):
+    image, seg = drawn(GTV=box([2]), Liver=box([1, 2, 3]), Node=box([5]))
+    result = segment(image, 2, mask=seg, mask_label=["Node", np.int64(1)])
+    np.testing.assert_array_equal(result.labels > 0, box([2, 5]))
+    assert result.settings["mask_label"] == (3, 1)
+    out = tmp_path / "a.nii"
+    assert main(["segment", image.name, out, "--mask", seg, "--mask-label", "Liver", "--mask-label", 3]) == 0
+    np.testing.assert_array_equal(read(out).data > 0, box([1, 2, 3, 5]))
+
+
+def test_a_prediction_beyond_the_drawn_slices_lowers_dice(drawn):
+    image, seg = drawn(change=without_step, a=box([1, 4]))
+    assert dice(image.with_data(box(slice(None))), seg) == {1: 0.5}
 
 
 def test_a_seg_follows_an_image_on_another_grid(drawn):

@@ -4,7 +4,7 @@ import tifffile
 from PIL import Image
 from scipy import ndimage
 
-from adaslic import Volume, read
+from adaslic import Compute, Volume, from_labels, read, segment
 from adaslic.storage.masks import mask_on
 from adaslic.storage.read import as_volume
 from adaslic.storage.resample import onto
@@ -28,6 +28,7 @@ def test_a_palettes_indices_are_the_classes(tmp_path, suffix):
     with_palette(CLASSES, (0, 0, 0), (128, 0, 0), (0, 128, 0)).save(path := tmp_path / f"a{suffix}")
     np.testing.assert_array_equal(labels_of(path), CLASSES)
     np.testing.assert_array_equal(labels_of(read(path)), CLASSES)
+    np.testing.assert_array_equal(from_labels(path).labels, CLASSES)
 
 
 @pytest.mark.parametrize(
@@ -107,7 +108,7 @@ def test_a_first_channel_that_covers_part_of_the_mask(refusal, scan, caplog):
     assert "only 50%" in refusal(mask_on, mask, as_volume([short, scan]), [1])
     caplog.clear()
     mask_on(scan.with_data(np.indices(scan.shape)[0] == 2), as_volume([short, short]))
-    assert not caplog.text
+    assert "covers" not in caplog.text
     mask_on(mask, short)
     assert "pet.nii covers only 25%" in caplog.text
 
@@ -117,10 +118,27 @@ def test_a_channel_that_falls_short_by_less_than_a_voxel_covers_the_image(scan, 
     both = as_volume([scan, coarse])
     assert np.isfinite(both.data).all()
     assert not both.partial_channels
-    assert not caplog.text
+    assert "covers" not in caplog.text
 
 
 def test_a_short_channel_is_named_with_its_share(scan, caplog):
     both = as_volume([scan, Volume(scan.data[:3], affine=scan.affine, name="pet.nii")])
     assert both.partial_channels == (1,)
     assert "pet.nii covers only 50%" in caplog.text
+
+
+@pytest.mark.parametrize("marked", [slice(None), slice(4, 20), slice(14, 22)])
+def test_a_short_channel_does_not_shrink_the_mask(tmp_path, marked):
+    ct, pet = np.random.default_rng(0).normal(500, 20, (2, 24, 21, 22))
+    ct[17:] += 300
+    channels = [Volume(ct, affine=np.eye(4)), Volume(pet[:12], affine=np.eye(4))]
+    mask = np.zeros(ct.shape, bool)
+    mask[marked] = True
+    result = segment(channels, 20, mask=None if mask.all() else mask)
+    np.testing.assert_array_equal(result.labels > 0, mask)
+    assert not set(result.labels[16].flat) & set(result.labels[17].flat)
+    table = result.features()
+    assert table["mean_1"].isna().equals(table["start_z"] >= 12)
+    stored = segment(channels, 20, mask=mask, out=tmp_path / "a.zarr", compute=Compute(chunks=10))
+    np.testing.assert_array_equal(stored.labels, result.labels)
+    np.testing.assert_array_equal(stored.merge(4).labels, result.merge(4).labels)

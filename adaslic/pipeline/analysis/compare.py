@@ -22,6 +22,7 @@ from adaslic.pipeline.segment import segment
 from adaslic.pipeline.settings import DBSCAN, SLIC, AdaSLIC, Settings
 from adaslic.storage.documents import PICTURES, TABLES, check_document, put_document, put_table
 from adaslic.storage.formats import MARK
+from adaslic.storage.masks import mask_on
 from adaslic.storage.read import as_volume
 from adaslic.storage.resample import onto
 from adaslic.storage.volume import PathLike, Volume
@@ -89,9 +90,7 @@ def compare(
     check_window_unambiguous(window, len(image) if isinstance(image, list | tuple) else 1)
     scan = as_volume(image, spacing, channel_axis)
     truth = onto(truth, scan, labels=True)
-    mask = (
-        mask if mask is None or (isinstance(mask, str) and mask == "auto") else onto(mask, scan, labels=True)
-    )
+    mask = mask if mask is None or (isinstance(mask, str) and mask == "auto") else mask_on(mask, scan)[0]
     inputs = [*scan.sources, *truth.sources, *getattr(mask, "sources", ())]
     names = [] if out is None else [_TABLE, *PLOTS]
     files = {name: check_document(f"{out}/{name}", TABLES + PICTURES, overwrite, inputs) for name in names}

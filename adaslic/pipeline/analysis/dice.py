@@ -12,7 +12,7 @@ from adaslic.pipeline.blocks import Box
 from adaslic.pipeline.compute import Compute
 from adaslic.pipeline.fields import Readable
 from adaslic.pipeline.result import Result
-from adaslic.storage.read import as_volume
+from adaslic.storage.read import as_labels, as_volume
 from adaslic.storage.resample import onto
 from adaslic.storage.volume import Volume
 
@@ -38,6 +38,7 @@ def dice(prediction: Any, truth: Any, *, compute: Compute | None = None) -> dict
     {1: 0.8, 2: 1.0, 3: 0.0}
     """
     prediction, truth = _named(prediction, "The prediction"), _named(truth, "The truth")
+    prediction, truth = as_labels(prediction, truth), as_labels(truth, prediction)
     moved, truth = onto(prediction, truth, labels=True), onto(truth, truth, labels=True)
     classes = np.union1d(find_ids(prediction, compute), find_ids(truth, compute))
     keys = Keys(classes)

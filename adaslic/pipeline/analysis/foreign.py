@@ -14,7 +14,7 @@ from adaslic.pipeline.analysis.passes import Mapped
 from adaslic.pipeline.compute import Compute
 from adaslic.pipeline.result import Result, open
 from adaslic.storage.location import Location, reading
-from adaslic.storage.read import as_volume, format_of, read
+from adaslic.storage.read import as_labels, as_volume, format_of, read
 from adaslic.storage.resample import lost_its_place, onto
 from adaslic.storage.volume import PathLike, Volume
 
@@ -75,9 +75,10 @@ def from_labels(
             labels, image = result.volume, result.image if image is None else image
     if isinstance(labels, list | tuple):
         raise InputError("labels must be one array, Volume or path; got a list.")
-    volume = as_volume(labels, spacing, storage_options=storage_options)
+    image = None if image is None else as_volume(image, spacing, channel_axis, storage_options)
+    volume = as_volume(as_labels(as_volume(labels, storage_options=storage_options), image), spacing)
     if image is not None:
-        volume, image = _on_one_grid(volume, as_volume(image, spacing, channel_axis, storage_options))
+        volume, image = _on_one_grid(volume, image)
     ids = find_ids(volume, compute)
     volume = _as_integers(volume, ids)
     ids = ids if keep_zero else ids[ids != 0]

@@ -66,7 +66,10 @@ def _measure(
     axis = slice_axis_of(settings.get("per_slice", False), labels)
     window = settings.get("window") if image else (2.0**100, 2.0**101)  # with no image, all is one tone
     with passing([labels, image or labels], compute) as (run, (field, raw)):
-        scan = survey(run, raw, spacing, Mask(keys.view(field)), axis, window)
+        later = range(
+            1, raw.channels or 1
+        )  # labels may reach beyond any channel's field of view but the first's
+        scan = survey(run, raw, spacing, Mask(keys.view(field)), axis, window, short=later)
         task = partial(_measure_block, keys.view(field.crop(scan.crop)), scan)
         parts = run.map("measure", task, run.grid(scan.space.shape).boxes)
     places = keys.encode(ids)

@@ -46,6 +46,7 @@ class Scaled:
     mask: Mask | None
     ranges: np.ndarray  # (low, high) for each channel
     finite: bool
+    short: Sequence[int] = ()  # channels in which NaN means beyond the field of view, and is valid
 
     @property
     def shape(self) -> Triple:
@@ -53,6 +54,10 @@ class Scaled:
 
     def fill(self, box: Box, out: np.ndarray) -> None:
         raw = self.raw.read(box)
+        if self.short:
+            raw = raw.copy()
+            for channel in self.short:
+                raw[channel, ~np.isfinite(raw[channel])] = self.ranges[channel, 0]
         scale(raw, self.ranges, _valid(raw, self.mask, box, self.finite), out)
 
     def read(self, box: Box) -> np.ndarray:
@@ -94,6 +99,7 @@ def survey(
     slice_axis: int | None = None,
     window: Sequence[Any] | None = None,
     crop: Box | None = None,
+    short: Sequence[int] = (),
 ) -> Scan:
     """`window` is a (low, high), or one or None for each channel. `crop` is the mask's box, if known."""
     crop = crop or (Box(NONE, raw.shape) if mask is None else bounding_box(run, mask))
@@ -102,7 +108,7 @@ def survey(
     space = Space.of(crop.shape, spacing, slice_axis)
     boxes = run.grid(crop.shape).boxes
     finest = max(range(3), key=lambda axis: (-space.spacing[axis], axis))
-    parts = run.map("survey", partial(_survey, raw, mask, lattice(crop.shape), finest), boxes)
+    parts = run.map("survey", partial(_survey, raw, mask, short, lattice(crop.shape), finest), boxes)
     voxels, not_finite = sum(part.valid for part in parts), sum(part.not_finite for part in parts)
     if not voxels:
         raise InputError("The image has no finite voxel" + " inside the mask" * (mask is not None) + ".")
@@ -112,16 +118,18 @@ def survey(
     samples = np.concatenate([part.samples for part in parts], axis=1)
     windows: Any = [window] * len(samples) if window is None or np.isscalar(window[0]) else window
     ranges = np.array(
-        [given or robust_range(row) for given, row in zip(windows, samples, strict=True)], float
+        [given or robust_range(row[np.isfinite(row)]) for given, row in zip(windows, samples, strict=True)],
+        float,
     )
     if (collapsed := ranges[:, 0] == ranges[:, 1]).any():  # the samples missed whatever the image holds
-        extremes = np.array(run.map("extremes", partial(_extremes, raw, mask), boxes))
+        extremes = np.array(run.map("extremes", partial(_extremes, raw, mask, short), boxes))
         ranges[collapsed] = np.stack([extremes[:, 0].min(axis=0), extremes[:, 1].max(axis=0)], 1)[collapsed]
+        ranges[np.isinf(ranges)] = 0  # a short channel that misses the mask
     spans = np.diff(ranges)
     steps = np.concatenate([part.steps for part in parts], axis=1) / np.where(spans > 0, spans, 1) * 255
     steps = steps[steps > 0]  # padding says nothing about noise
     noise = 1.4826 * float(np.partition(steps, steps.size // 2)[steps.size // 2]) if steps.size else 0.0
-    return Scan(Scaled(raw, mask, ranges, not not_finite), space, crop, voxels, round(noise, 3))
+    return Scan(Scaled(raw, mask, ranges, not not_finite, short), space, crop, voxels, round(noise, 3))
 
 
 def store_scaled(run: Run, scan: Scan) -> Field:
@@ -136,12 +144,14 @@ def _scale(image: Scaled, out: Field, box: Box) -> None:
         image.fill(box, block)
 
 
-def _valid(raw: np.ndarray, mask: Mask | None, box: Box, finite: bool) -> np.ndarray | None:
+def _valid(
+    raw: np.ndarray, mask: Mask | None, box: Box, finite: bool, short: Sequence[int] = ()
+) -> np.ndarray | None:
     """None if every voxel is."""
     valid = None if mask is None else mask.read(box)
     if finite or raw.dtype.kind != "f":
         return valid
-    for channel in raw:
+    for channel in (values for index, values in enumerate(raw) if index not in short):
         valid = np.isfinite(channel) if valid is None else valid & np.isfinite(channel)
     return valid
 
@@ -154,9 +164,11 @@ def lattice(shape: Triple) -> Triple:
     return triple(stride)
 
 
-def _survey(raw: Field, mask: Mask | None, stride: Triple, finest: int, box: Box) -> _Survey:
+def _survey(
+    raw: Field, mask: Mask | None, short: Sequence[int], stride: Triple, finest: int, box: Box
+) -> _Survey:
     block = raw.read(box)
-    valid = _valid(block, mask, box, finite=False)
+    valid = _valid(block, mask, box, finite=False, short=short)
     inside = block[0].size if mask is None else np.count_nonzero(mask.read(box))
     count = inside if valid is None else np.count_nonzero(valid)
     here: Any = [slice(-start % step, None, step) for start, step in zip(box.start, stride, strict=True)]
@@ -171,13 +183,12 @@ def _survey(raw: Field, mask: Mask | None, stride: Triple, finest: int, box: Box
     return _Survey(int(count), int(inside - count), samples[:, valid[*here]], steps)
 
 
-def _extremes(raw: Field, mask: Mask | None, box: Box) -> np.ndarray:
+def _extremes(raw: Field, mask: Mask | None, short: Sequence[int], box: Box) -> np.ndarray:
     block = raw.read(box)
-    valid = _valid(block, mask, box, finite=False)
+    valid = _valid(block, mask, box, finite=False, short=short)
     values = block.reshape(len(block), -1) if valid is None else block[:, valid]
-    if not values.size:
-        return np.repeat([[np.inf], [-np.inf]], len(block), axis=1)
-    return np.array([values.min(axis=1), values.max(axis=1)], float)
+    rows = (row[np.isfinite(row)] for row in values)
+    return np.array([(row.min(), row.max()) if row.size else (np.inf, -np.inf) for row in rows], float).T
 
 
 def bounding_box(run: Run, mask: Mask) -> Box:
