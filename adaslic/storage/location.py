@@ -10,7 +10,7 @@ import re
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
-from pathlib import Path
+from pathlib import Path, PurePath
 from typing import IO, Any
 
 from adaslic.errors import InputError
@@ -172,8 +172,13 @@ class Location:
         ways = {real, *real.parents, *inner.path.parents}
         return outer.exists() and any(way.exists() and way.samefile(outer.path) for way in ways)
 
+    def resolved(self) -> PurePath:
+        """The same for every link and spelling that leads here. It serves only to compare."""
+        plain = self._plain()
+        return plain.path.resolve() if plain.local else PurePath(plain.url)
+
     def _plain(self) -> Location:
-        """One spelling for s3://a, s3a://a and simplecache::s3://a. It serves only to compare."""
+        """One spelling for s3://a, s3a://a and simplecache::s3://a."""
         if self.local:
             return self
         from fsspec.registry import known_implementations

@@ -11,6 +11,7 @@ import pandas as pd
 
 import adaslic
 from adaslic.errors import InputError
+from adaslic.pipeline.checks import check_window_unambiguous
 from adaslic.pipeline.cohort import members, runner, tables, upgrade
 from adaslic.pipeline.cohort.case import Recipe
 from adaslic.pipeline.cohort.reports import PAGE, SUMMARY, TABLES, checked_reports, earlier, write_reports
@@ -22,6 +23,7 @@ from adaslic.storage.lock import Lock
 from adaslic.storage.stamps import digest
 from adaslic.storage.stored import checked_name
 from adaslic.storage.volume import PathLike, checked_spacing
+from adaslic.storage.write import check_place
 
 log = logging.getLogger("adaslic")
 
@@ -108,11 +110,15 @@ def batch(
     found = members.find_cases(inputs, out, mask_file, storage_options)
     if described["mask_label"] and not any(case.mask for case in found.cases):
         raise InputError("mask_label picks labels from a mask, and no case has one: give mask too.")
+    check_window_unambiguous(described["window"], len(found.cases[0].channels))
     ledger = Ledger(out)
     asked = [
         f"{kind}.{table_format}" for kind, wanted in (("features", features), ("edges", edges)) if wanted
     ]
     reports = checked_reports(ledger, [SUMMARY, PAGE, *asked], found.cases)
+    if found.manifest:
+        for report in reports:
+            check_place(out / report, [found.manifest.url])
     chosen = _chosen(described)
     blank = Record(
         id="",

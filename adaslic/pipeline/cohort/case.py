@@ -24,6 +24,7 @@ from adaslic.storage.location import Location, names_store, one_line
 from adaslic.storage.manifest import Case
 from adaslic.storage.read import as_volume, read
 from adaslic.storage.stamps import digest, stamp
+from adaslic.storage.stored import is_whole
 from adaslic.storage.volume import Volume, check_output
 
 if TYPE_CHECKING:
@@ -59,6 +60,7 @@ class Task:
     recipe: Recipe
     case: Case
     goal: Record
+    inputs_within: tuple[str, ...] = ()  # the files of any case that are, or lie in, this one's output
 
     def __call__(self, compute: Compute, alone: bool) -> Record:
         ledger, goal = self.recipe.ledger, self.goal
@@ -119,7 +121,9 @@ class Task:
         if not (before.owned or recipe.overwrite) and has_output(recipe.ledger, goal):
             raise InputError(f"{out} exists, and no batch made it: move it, or pass --overwrite.")
         # New tables or a new truth need no new labels.
-        kept = before.inputs == goal.inputs and not recipe.overwrite and has_output(recipe.ledger, before)
+        kept = (
+            before.inputs == goal.inputs and not recipe.overwrite and has_whole_output(recipe.ledger, before)
+        )
         recipe.ledger.put(replace(goal, owned=True, inputs=goal.inputs if kept else ""))
         with ExitStack() as stack:
             result = self._reopen(compute, alone) if kept else self._segment(stack, compute, alone)
@@ -169,8 +173,7 @@ class Task:
 
     @property
     def _sources(self) -> list[str]:
-        files = (*self.case.images, self.case.mask, self.case.truth)
-        return [file.url for file in files if isinstance(file, Location)]
+        return [*(file.url for file in files_of(self.case)), *self.inputs_within]
 
     def _reopen(self, compute: Compute, alone: bool) -> "Result":
         out, (image, small) = self._out, self._image(compute, alone)
@@ -232,6 +235,16 @@ def is_store(record: Record) -> bool:
 def has_output(ledger: Ledger, record: Record) -> bool:
     out = ledger.out / record.output
     return (out / "labels" / record.name / "zarr.json" if is_store(record) else out).exists()
+
+
+def has_whole_output(ledger: Ledger, record: Record) -> bool:
+    return (
+        is_whole(ledger.out / record.output, record.name) if is_store(record) else has_output(ledger, record)
+    )
+
+
+def files_of(case: Case) -> list[Location]:
+    return [file for file in (*case.images, case.mask, case.truth) if isinstance(file, Location)]
 
 
 def describe(error: BaseException) -> str:

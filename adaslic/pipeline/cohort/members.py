@@ -26,7 +26,7 @@ _LONGEST_FIELD = 100  # bytes; file systems allow 255 to a name
 class Found(NamedTuple):
     cases: list[Case]
     root: Location | None  # the folder that ids count from, if the caller named one
-    manifest: bool
+    manifest: Location | None
 
 
 def find_cases(inputs: Any, out: Location, mask: Any, options: Mapping[str, Any] | None) -> Found:
@@ -49,7 +49,7 @@ def find_cases(inputs: Any, out: Location, mask: Any, options: Mapping[str, Any]
         raise InputError(
             f"There are no scans in {first}{others}: give a folder of them, a glob or a CSV manifest."
         )
-    return Found([replace(case, mask=case.mask or mask) for case in cases], root, table)
+    return Found([replace(case, mask=case.mask or mask) for case in cases], root, first if table else None)
 
 
 def _scans(entries: Sequence[Location], out: Location) -> tuple[Location | None, list[Location]]:

@@ -4,10 +4,11 @@ import logging
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
+from pathlib import PurePath
 from typing import Any
 
 from adaslic.errors import InputError
-from adaslic.pipeline.cohort.case import Recipe, Task, TooLarge, describe, has_output
+from adaslic.pipeline.cohort.case import Recipe, Task, TooLarge, describe, files_of, has_whole_output
 from adaslic.pipeline.cohort.workers import Died, workers_for
 from adaslic.pipeline.compute import Compute
 from adaslic.pipeline.progress import reporting
@@ -22,13 +23,18 @@ def tasks_for(
 ) -> tuple[list[Task], dict[str, Record]]:
     """A task for each case, and by id the records of those that need not be run."""
     by_key = {record.key: record for record in known}
+    within: dict[PurePath, list[str]] = {}
+    for file in {file.url: file for case in cases for file in files_of(case)}.values():
+        for place in (resolved := file.resolved(), *resolved.parents):
+            within.setdefault(place, []).append(file.url)
 
     def examine(case: Case, path: str) -> tuple[Task, Record | None]:
-        task = Task(recipe, case, replace(blank, id=case.id, source=str(case.source), output=path))
+        goal = replace(blank, id=case.id, source=str(case.source), output=path)
+        task = Task(recipe, case, goal, tuple(within.get((recipe.ledger.out / path).resolved(), ())))
         last, ledger = by_key.get(task.goal.key), recipe.ledger
         if recipe.overwrite or not (last and last.measures and {*last.tables} >= {*blank.tables}):
             return task, None
-        if (last.release, last.recipe) != (blank.release, blank.recipe) or not has_output(ledger, last):
+        if (last.release, last.recipe) != (blank.release, blank.recipe) or not has_whole_output(ledger, last):
             return task, None
         goal = task.stamped(last)
         whole = all(ledger.part(last, kind) for kind in (THUMBNAIL, *map(table_part, blank.tables)))
