@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 from urllib.parse import urlsplit
 from uuid import uuid4
 
+from adaslic.storage.formats.itk_header import Header
 from adaslic.storage.location import Location
 
 # How remote file systems say that a file has changed, best first.
@@ -90,9 +91,7 @@ def _remote_files(scan: Location) -> Iterator[tuple[str, int, str]]:
 
 
 def _detached_data(scan: Location) -> list[Location]:
-    """The file of voxels that a MetaImage or NRRD header names."""
-    if not scan.name.lower().endswith((".mhd", ".nhdr")):
+    """The files of voxels that a MetaImage or NRRD header names. Only local ones can be read."""
+    if not (scan.local and scan.name.lower().endswith((".mhd", ".nhdr"))):
         return []
-    with scan.open() as file:
-        names = re.findall(rb"^(?:ElementDataFile\s*=|data ?file:)(.+)", file.read(1 << 20), re.MULTILINE)
-    return [scan.parent.joined(os.fsdecode(name.strip())) for name in names]
+    return [Location.of(file) for file in Header.of(scan.path).data_files()]

@@ -64,6 +64,27 @@ def test_a_mask_is_never_replaced(write):
     assert contents() == before
 
 
+NRRD = "NRRD0004\ntype: uint16\ndimension: 3\nsizes: 24 20 16\nencoding: raw\nendian: little\nbyte skip: -1\n"
+META = "NDims = 3\nDimSize = 24 20 16\nElementType = MET_USHORT\nHeaderSize = -1\n"
+
+
+@pytest.mark.parametrize(
+    ("header", "text"),
+    [
+        ("mask.nhdr", NRRD + "data file: parts1.nii\n"),
+        ("mask.nhdr", NRRD + "data file: LIST 3\nparts1.nii\n"),
+        ("mask.nhdr", NRRD + "data file: parts%d.nii 1 1 1 3\n"),
+        ("mask.mhd", META + "ElementDataFile = parts1.nii\n"),
+    ],
+)
+def test_nor_the_file_that_holds_a_headers_voxels(header, text):
+    before = Path("parts.nii").rename("parts1.nii").read_bytes()
+    Path(header).write_text(text)
+    with pytest.raises(InputError, match="is an input"):
+        segment(header, IMAGE).save("parts1.nii", True)
+    assert Path("parts1.nii").read_bytes() == before
+
+
 def test_nor_by_the_command():
     before = contents()
     for arguments in (["scan.nii", "parts.zarr"], ["parts.zarr", "--in-place"]):

@@ -61,6 +61,7 @@ def read(location: Location, choice: Choice) -> Volume:
         channel_axis=0 if data.ndim > ndim else None,
         has_geometry=unit is not None,
         unit=unit,
+        sources=tuple(map(str, header.data_files())),
     )
 
 

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import glob
 import itertools
+import os
 import re
 from dataclasses import dataclass
 from pathlib import Path
@@ -38,6 +40,23 @@ class Header:
                 fields[key.lower().replace(" ", "")] = value.strip()
             return cls(path, fields, file.tell())
 
+    @property
+    def _data_name(self) -> str:
+        return self.fields.get("elementdatafile", self.fields.get("datafile", "LOCAL"))
+
+    def data_files(self) -> list[Path]:
+        """The other files that hold the voxels: one that is named, a list, or those of a numbered pattern."""
+        name, folder = self._data_name, self.path.parent
+        if name.upper() == "LOCAL":
+            return []
+        if (folder / name).is_file():
+            return [folder / name]
+        if name.upper().startswith("LIST"):
+            lines = os.fsdecode(self.path.read_bytes()).partition(name)[2].splitlines()
+            return [folder / line.strip() for line in lines if line.strip()]
+        pattern = re.sub(r"%\d*d", "[0-9]*", glob.escape(re.sub(r"(\s+-?\d+)+$", "", name)))
+        return [folder / file for file in sorted(glob.glob(pattern, root_dir=folder))]  # noqa: PTH207
+
     def _per_axis(self, key: str, count: int) -> list[str]:
         """A NRRD field's word for each of ITK's axes, which leave out the axis of a voxel's components."""
         words = re.findall(r'"[^"]*"|\S+', self.fields.get(key, ""))
@@ -72,7 +91,7 @@ class Header:
         packed = encoding in ("true", "gzip", "gz")
         text = encoding in ("ascii", "text", "txt") or self.fields.get("binarydata", "").lower() == "false"
         claimed = count if text else count * itemsize
-        name = self.fields.get("elementdatafile", self.fields.get("datafile", "LOCAL"))
+        name = self._data_name
         data, start = (self.path, self.length) if name.upper() == "LOCAL" else (self.path.parent / name, 0)
         if data.is_file():
             sizes = iter([data.stat().st_size - start])
