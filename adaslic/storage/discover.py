@@ -121,6 +121,8 @@ def _series_of(file: Location) -> str | None:
             return None
         stream.seek(0)
         header = pydicom.dcmread(stream, stop_before_pixels=True, force=True)
+        if "SegmentSequence" in header:  # a mask, which lies beside its scan
+            return None
         if "Rows" in header:
             return (
                 file.url if (header.get("NumberOfFrames") or 1) > 1 else str(header.get("SeriesInstanceUID"))

@@ -77,7 +77,7 @@ def test_compressed_colour(tmp_path, voxels, syntax):
 def test_lossy_jpeg(tmp_path, syntax, bits):
     ramp = np.indices((16, 24)).sum(axis=0).astype("u2") << (bits - 6)
     packed = imagecodecs.jpeg8_encode(ramp if bits > 8 else ramp.astype("u1"), 100, bitspersample=bits)
-    data = dataset(ramp, BitsStored=bits, HighBit=bits - 1, BitsAllocated=8 if bits == 8 else 16)
+    data = dataset(ramp, BitsStored=bits, HighBit=bits - 1)
     compress(data, syntax, [packed]).save_as(tmp_path / "a.dcm", enforce_file_format=True)
     np.testing.assert_allclose(read(tmp_path / "a.dcm").data, ramp, atol=2)
 
@@ -215,7 +215,7 @@ def test_tiles_are_refused(tmp_path, refusal, voxels):
 
 
 def test_two_series_are_listed_without_free_text(tmp_path, refusal, voxels):
-    text = {"SeriesDescription": "ACCXY 3 Feb", "ContrastBolusAgent": "ACCXY", "ImageType": ["ACCXY", "ADC"]}
+    text = {"SeriesDescription": "ACCXY 3 Feb", "ContrastBolusVolume": 80, "ImageType": ["ACCXY", "ADC"]}
     write_series(tmp_path, voxels, "a", SeriesNumber=19610203, Modality="ACCXY", **text)
     write_series(tmp_path, voxels + 1, "b", SeriesNumber=3, Modality="MR", EchoTime=90)
     assert refusal(read, tmp_path).endswith(

@@ -9,6 +9,8 @@ from pydicom.sr.codedict import codes
 from adaslic import Volume, dice, read, segment
 from adaslic.cli import main
 from adaslic.storage.describe import describe
+from adaslic.storage.discover import scans_in
+from adaslic.storage.location import Location
 from adaslic.storage.masks import mask_on
 from adaslic.storage.resample import onto
 
@@ -101,6 +103,11 @@ def test_a_seg_follows_an_image_on_another_grid(drawn):
     fine = Volume(np.zeros((9, 7, 18)), affine=image.affine @ to_image)
     expected = box([0, 4]).repeat(3, axis=0).T[:, ::-1]
     np.testing.assert_array_equal(onto(seg, fine, labels=True).data, expected)
+
+
+def test_a_seg_is_not_found_as_a_scan(tmp_path, drawn):
+    image, _ = drawn(a=box([2]))
+    assert [scan.url for scan in scans_in(Location.of(tmp_path))] == [image.name]
 
 
 def test_a_real_seg(data_folder):

@@ -131,3 +131,7 @@ def test_a_file_for_each_slice(tmp_path):
     header = "NRRD0004\ntype: uint8\ndimension: 3\nsizes: 2 3 4\nencoding: raw\ndata file: %d.raw 0 3 1\n"
     (tmp_path / "a.nhdr").write_text(header)
     assert read(tmp_path / "a.nhdr").data[:, 0, 0].tolist() == [0, 1, 2, 3]
+
+
+def test_a_damaged_header_is_not_quoted(tmp_path, refusal):
+    assert "Doe" not in refusal(read, nrrd(tmp_path / "a.nrrd", "Jane Doe: 3 Feb"))

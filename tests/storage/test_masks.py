@@ -1,3 +1,4 @@
+import fsspec
 import numpy as np
 import pytest
 import tifffile
@@ -142,3 +143,9 @@ def test_a_short_channel_does_not_shrink_the_mask(tmp_path, marked):
     stored = segment(channels, 20, mask=mask, out=tmp_path / "a.zarr", compute=Compute(chunks=10))
     np.testing.assert_array_equal(stored.labels, result.labels)
     np.testing.assert_array_equal(stored.merge(4).labels, result.merge(4).labels)
+
+
+def test_a_mask_on_s3_is_read_as_labels(tmp_path, s3):
+    with_palette(CLASSES, (0, 0, 0), (128, 0, 0), (0, 128, 0)).save(tmp_path / "a.png")
+    fsspec.filesystem("s3", **s3).put_file(tmp_path / "a.png", "bucket/a.png")
+    np.testing.assert_array_equal(labels_of(read("s3://bucket/a.png", storage_options=s3)), CLASSES)

@@ -106,3 +106,6 @@ def test_nifti_gets_no_directions_that_its_source_lacks(tmp_path, voxels, kind):
     assert (header["sform_code"], header["qform_code"]) == (0, 0)
     assert header.get_zooms() == pytest.approx(volume.spacing[::-1])
     np.testing.assert_array_equal(onto(tmp_path / "a.nii", volume, labels=True).data, voxels)
+    filled = as_volume(volume, spacing=(2, 1, 1))
+    filled.save(tmp_path / "b.nii")
+    np.testing.assert_array_equal(from_labels(tmp_path / "b.nii", filled).volume.affine, filled.affine)

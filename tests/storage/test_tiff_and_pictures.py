@@ -241,3 +241,10 @@ def test_files_with_no_number_are_not_slices(tmp_path, refusal, grey):
     for name in ("dapi", "gfp"):
         tifffile.imwrite(tmp_path / f"{name}.tif", grey)
     assert "channels" in refusal(read, tmp_path)
+
+
+def test_the_frames_of_a_stopped_recording_are_read(tmp_path, refusal, voxels):
+    tifffile.imwrite(path := tmp_path / "a.ome.tif", np.stack([voxels] * 2), metadata={"axes": "TZYX"})
+    tifffile.tiffcomment(path, tifffile.tiffcomment(path).replace('SizeT="2"', 'SizeT="99"'))
+    np.testing.assert_array_equal(read(path, frame=1).data, voxels)
+    assert "lacks plane" in refusal(read, path, frame=5)

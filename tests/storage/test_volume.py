@@ -95,6 +95,13 @@ def test_a_list_is_channels_and_stays_lazy(voxels):
     assert as_volume([voxels, voxels]).data.shape == (2, 6, 7, 8)
 
 
+def test_named_axes_of_a_plain_zarr_array_are_not_taken_as_z(tmp_path, refusal, voxels):
+    zarr.create_array(tmp_path / "a.zarr", data=voxels, dimension_names=["time", "Y", "X"])
+    assert "6 frames" in refusal(read, tmp_path / "a.zarr")
+    zarr.create_array(tmp_path / "b.zarr", data=voxels, dimension_names=["y", "x", "channel"])
+    assert read(tmp_path / "b.zarr").data.shape == (8, 6, 7)
+
+
 def test_channel_axis_applies_to_a_bare_zarr_path_but_not_to_a_scan(tmp_path, refusal, scan):
     zarr.save(tmp_path / "a.zarr", np.stack([scan.data, scan.data + 1], axis=-1))
     np.testing.assert_array_equal(as_volume(tmp_path / "a.zarr", channel_axis=-1).stored[1], scan.data + 1)

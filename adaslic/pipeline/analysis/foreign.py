@@ -108,7 +108,8 @@ def _in_store(path: PathLike, name: str | None, options: Mapping[str, Any] | Non
 
 def _on_one_grid(labels: Volume, image: Volume) -> tuple[Volume, Volume]:
     image = onto(image, labels, labels=False)
-    bare = not labels.has_geometry and (image.has_geometry or image.unit or set(labels.spacing) == {1})
+    adds_nothing = set(labels.spacing) == {1} or labels.spacing == image.spacing
+    bare = not labels.has_geometry and (image.has_geometry or image.unit or adds_nothing)
     if bare or lost_its_place(labels, image):
         labels = _placed(labels, image)
     return (

@@ -73,8 +73,8 @@ def read_header(path: Path) -> pydicom.Dataset:
 def stored_plane(dataset: pydicom.Dataset, index: int) -> np.ndarray:
     """A frame before any lookup table or slope, as (y, x) or as (y, x, RGB)."""
     plugin = ""
-    if (syntax := dataset.file_meta.TransferSyntaxUID).is_encapsulated:
-        from adaslic.storage.formats import dicom_codecs
+    if dataset.file_meta.TransferSyntaxUID.is_encapsulated:
+        from adaslic.storage.formats.dicom_codecs import plugin_for
 
-        plugin = dicom_codecs.NAME if dicom_codecs.is_available(syntax) else ""
+        plugin = plugin_for(dataset)
     return pixels.pixel_array(dataset, index=index, decoding_plugin=plugin)

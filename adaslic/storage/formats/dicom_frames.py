@@ -188,11 +188,11 @@ def stored_range(header: Any) -> tuple[float, float]:
 def _scaling(tags: _Tags, header: Any) -> tuple[float, float]:
     """The slope and intercept that give real values, in which bright means dense."""
     slope, intercept = tags.number("RescaleSlope", "DoseGridScaling") or 1.0, tags.numbers("RescaleIntercept")
-    # Hounsfield units already rise with density, however they are shown.
-    hounsfield = header.get("Modality") == "CT" and intercept is not None
+    # Hounsfield units and activities are measurements, however they are shown.
+    measured = header.get("Modality") in ("CT", "PT") and intercept is not None
     if header.get("ModalityLUTSequence"):
         slope, intercept = 1.0, None
     offset = 0.0 if intercept is None else float(intercept[0])
-    if header.get("PhotometricInterpretation") != "MONOCHROME1" or hounsfield:
+    if header.get("PhotometricInterpretation") != "MONOCHROME1" or measured:
         return slope, offset
     return -slope, offset + slope * (sum(stored_range(header)) if "BitsStored" in header else 0)

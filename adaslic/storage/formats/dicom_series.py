@@ -50,7 +50,7 @@ def describe(series: Sequence[Frame]) -> str:
     parts += [f"{first.thickness:.3g} mm thick"] if first.thickness else []
     for keyword, name in (("RepetitionTime", "TR"), ("EchoTime", "TE"), ("InversionTime", "TI")):
         parts += [f"{name} {time:.4g} ms"] if isinstance(time := header.get(keyword), float) and time else []
-    parts += ["with contrast"] * bool(header.get("ContrastBolusAgent"))
+    parts += ["with contrast"] * bool(header.get("ContrastBolusVolume"))
     parts += [f"series number {number}"] * (0 < number < 100_000)  # a longer one may be a date or an id
     return ", ".join(parts)
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 import os
+import re
 import sys
 import tempfile
 import threading
@@ -105,5 +106,6 @@ def _complaints_raised() -> Iterator[None]:
     lines = printed.splitlines()
     causes = [line for line in lines if line.startswith(("Meta", "Uncompress")) and "WARNING" not in line]
     if failure or causes:
-        raise RuntimeError(causes[0] if causes else failure)
+        # What the message quotes of the header could identify the patient.
+        raise RuntimeError(re.sub(r'".*"', "…", causes[0] if causes else failure))
     sys.stderr.write(printed)  # warnings, and whatever other threads said meanwhile

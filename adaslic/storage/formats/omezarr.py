@@ -20,6 +20,7 @@ from adaslic.storage.volume import Volume, plain_affine
 
 _MOST_VOXELS = 10**14
 _TYPES = {"t": "time", "c": "channel", "z": "space", "y": "space", "x": "space"}
+_TYPES |= {"time": "time", "frame": "time", "channel": "channel"}
 
 
 def read(location: Location, choice: Choice) -> Volume:
@@ -43,7 +44,7 @@ def _read_array(array: Any, choice: Choice) -> Volume:
     choice.pick_series([""])
     choice.pick_level(1)
     names = getattr(array.metadata, "dimension_names", None) or array.attrs.get("_ARRAY_DIMENSIONS")
-    if not (names and {"y", "x"} <= set(names) <= set(_TYPES)):
+    if not (names and {"y", "x"} <= {str(name).lower() for name in names} <= set(_TYPES)):
         names = {4: "tzyx"}.get(array.ndim, "tczyx"[-array.ndim :])
     axes, fixed, spatial = _arrange(_axes(names, array.ndim), array.shape, choice)
     return _volume(ZarrView(array, choice.name, axes, fixed), len(spatial))
