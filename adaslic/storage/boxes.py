@@ -8,7 +8,7 @@ import os
 import sys
 import threading
 from collections.abc import Iterator, Sequence
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from typing import Any
 
@@ -105,7 +105,7 @@ class ZarrView(BoxReader):
         store = self.array.store
         if self._process != os.getpid() and hasattr(store, "fs"):
             store = copy.deepcopy(store)  # a connection does not survive a fork, and a copy makes a new one
-        with reading(f"a chunk of {self.name}"):
+        with reading(f"a chunk of {self.name}"), _finishing_on_error():
             data = checked(self.array, store)[self._index(box)]
         return np.ascontiguousarray(data.transpose(np.argsort(np.argsort(self.axes))), self.dtype)
 
@@ -113,18 +113,19 @@ class ZarrView(BoxReader):
         spans = self._picks(key)
         values = np.broadcast_to(np.asarray(values, self.dtype), [len(span) for span in spans])
         box = tuple(slice(span.start, span.stop, span.step) for span in spans)
-        try:
+        with _finishing_on_error():
             self.array[self._index(box)] = values.transpose(np.argsort(self.axes))
-        except BaseException:
-            _finish_writes()
-            raise
 
 
 _FINISHING = threading.Lock()
 
 
-def _finish_writes() -> None:
-    """When one chunk fails, Zarr goes on writing the rest. They must not land after the caller has tidied."""
+@contextmanager
+def _finishing_on_error() -> Iterator[None]:
+    """When one chunk fails, Zarr goes on with the rest.
+
+    Writes must not land after the caller has tidied, and reads that are pending at exit each print an error.
+    """
     import asyncio
 
     from zarr.core.sync import sync
@@ -135,8 +136,12 @@ def _finish_writes() -> None:
                 while tasks := asyncio.all_tasks() - {asyncio.current_task()}:
                     await asyncio.wait(tasks)
 
-    with _FINISHING:
-        sync(others())
+    try:
+        yield
+    except BaseException:
+        with _FINISHING:
+            sync(others())
+        raise
 
 
 @dataclass(eq=False)

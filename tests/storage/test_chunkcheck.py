@@ -1,6 +1,8 @@
 """A store that has lost part of itself is never read as zeros."""
 
 import shutil
+import subprocess
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -10,7 +12,6 @@ from phantoms import blobs
 
 import adaslic
 from adaslic import Compute, Volume, read
-from adaslic.cli import main
 from adaslic.storage.location import Location
 
 IMAGE = blobs((20, 24, 140))
@@ -82,12 +83,14 @@ def test_a_chunk_lost_after_opening_is_missed(store, refusal):
     assert "damaged" in refusal(result.adjacency)
 
 
-def test_the_command_says_so_in_one_line(store, capfd):
-    shutil.rmtree(store / LABELS / "0/c")
-    assert main(["features", "a.zarr", "table.csv"]) == 2
-    (line,) = capfd.readouterr().err.splitlines()[-1:]
-    assert "a.zarr" in line and "damaged" in line
-    assert not Path("table.csv").exists()
+def test_the_command_says_so_in_one_line(tmp_path):
+    adaslic.from_labels(IMAGE).save(tmp_path / "a.zarr", compute=Compute(8))
+    (tmp_path / "a.zarr" / LABELS / "0/c/0/0/0").unlink()
+    command = [sys.executable, "-m", "adaslic", "preview", "a.zarr", "a.png", "--at", "0,0,0"]
+    done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
+    (line,) = done.stderr.splitlines()
+    assert done.returncode == 2 and "a.zarr" in line and "damaged" in line
+    assert not (tmp_path / "a.png").exists()
 
 
 @pytest.mark.parametrize("zarr_format", [2, 3])
