@@ -9,7 +9,7 @@ from typer import Argument, Option
 import adaslic
 from adaslic.cli import options
 from adaslic.errors import InputError
-from adaslic.storage.location import names_store
+from adaslic.storage.location import Location, names_store
 
 
 @options.option_groups(settings=options.segmenting, reading=options.reading, compute=options.computing)
@@ -50,16 +50,29 @@ def segment(
     images = [adaslic.read(path, **reading, lazy=lazy) for path in inputs]
     job = {"image": images if len(images) > 1 else images[0], **settings, "compute": compute}
     if dry_run:
-        plan = adaslic.plan(**job, out=out if stored or clustered else None)
-        print(plan)
-        if not plan.fits and settings["mask"] is None:
-            raise InputError(plan.refusal)
-        return
+        if stored:
+            _check_store(job, out, name, overwrite, in_place)
+        return _dry_run(job, out, stored or clustered)
     if stored:
         count = adaslic.segment(**job, out=out, name=name, overwrite=overwrite, in_place=in_place).n_segments
     else:
         count = _to_file(job, out, overwrite, clustered)
     print(f"{count} supervoxels in {time.perf_counter() - began:.1f} s: {out}")
+
+
+def _check_store(job: dict[str, Any], out: str, name: str, overwrite: bool, in_place: bool) -> None:
+    from adaslic.storage.read import as_volume
+    from adaslic.storage.store import ResultStore
+
+    ResultStore(out, as_volume(job["image"], job["spacing"]), name, overwrite, in_place)
+
+
+def _dry_run(job: dict[str, Any], out: str, stored: bool) -> None:
+    plan = adaslic.plan(**job, out=out if stored else None)
+    print(plan)
+    if not plan.fits:
+        raise InputError(plan.refusal)
+    plan.check_scratch(Location.of(job["compute"].scratch or out))
 
 
 def _to_file(job: dict[str, Any], out: str, overwrite: bool, clustered: bool) -> int:

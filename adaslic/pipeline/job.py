@@ -19,14 +19,15 @@ from adaslic.pipeline.result import Result
 from adaslic.pipeline.run import Run
 from adaslic.pipeline.settings import Settings
 from adaslic.pipeline.stages.automask import auto_mask
+from adaslic.pipeline.stages.islands import count_islands
 from adaslic.pipeline.stages.survey import Mask, Scan, bounding_box, survey
 from adaslic.storage.volume import Volume
 
 if TYPE_CHECKING:
     from adaslic.storage.store import ResultStore
 
-#: Refuses a job that cannot fit, given the part of the image to segment and its number of valid voxels.
-Admit = Callable[[Space, int], Any]
+#: Refuses a job that cannot fit, given the part of the image to segment, its valid voxels and their islands.
+Admit = Callable[[Space, int, int], Any]
 
 
 @dataclass(frozen=True)
@@ -118,9 +119,9 @@ class Job:
 
     @property
     def space(self) -> Space:
-        return self._space(shape_3d(self.image.shape))
+        return self.space_of(shape_3d(self.image.shape))
 
-    def _space(self, shape: Triple) -> Space:
+    def space_of(self, shape: Triple) -> Space:
         return Space.of(shape, spacing_3d(self.image), self.slice_axis)
 
     @property
@@ -130,7 +131,7 @@ class Job:
             return self.space, 1 if self.request.auto_mask else math.prod(self.image.shape)
         return self.space._replace(shape=(1, 1, 1)), 1
 
-    def in_memory(self, run: Run, admit: Admit = lambda space, voxels: None) -> Result:
+    def in_memory(self, run: Run, admit: Admit | None = None) -> Result:
         image = replace(self.image, sources=self.sources)
         voxels, scan, outcome = self._segment(run, admit)
         lazy = image.planes is None and not isinstance(image.data, np.ndarray)
@@ -176,20 +177,21 @@ class Job:
 
         store.publish({**attributes, "run": run_id}, compute, image)
 
-    def _segment(self, run: Run, admit: Admit) -> tuple[Any, Scan, Outcome]:
+    def _segment(self, run: Run, admit: Admit | None) -> tuple[Any, Scan, Outcome]:
         image, request, mask, crop = self.image, self.request, None, None
         if self.mask is not None:
             mask = Mask(field_of(intake(run, self.mask, "mask"), image.shape), request.mask_label)
             crop = bounding_box(run, mask)
-            admit(self._space(crop.shape), 1)
+            if admit:
+                admit(self.space_of(crop.shape), 1, 1)
         voxels = intake(run, image, "image", crop)
         raw = field_of(voxels, image.shape, image.n_channels)
         spacing = spacing_3d(image)
         if request.auto_mask:
             mask = Mask(auto_mask(run, raw, spacing))
         scan = survey(run, raw, spacing, mask, self.slice_axis, request.window, crop, image.partial_channels)
-        if mask is not None:
-            admit(scan.space, scan.voxels)
+        if admit and (mask is not None or scan.masked):
+            admit(scan.space, *count_islands(run, scan.image, scan.space))
         size = request.size or request.r_min
         count = len(request.seeds) if request.seeds and not size else request.n_segments
         goal = goal_for(scan.space, scan.voxels, count, size, request.min_size)

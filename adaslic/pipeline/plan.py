@@ -1,6 +1,7 @@
-"""What a job will take, worked out from its shape alone, and the blocks that make it fit."""
+"""What a job will take, worked out from its size, and the blocks that make it fit."""
 
 import math
+import shutil
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -15,6 +16,7 @@ from adaslic.pipeline.compute import Compute, Scheduler
 from adaslic.pipeline.fields import shape_3d
 from adaslic.pipeline.goal import goal_for
 from adaslic.pipeline.intake import source_chunks
+from adaslic.storage.location import Location
 
 if TYPE_CHECKING:
     from adaslic.pipeline.job import Job
@@ -29,12 +31,15 @@ class Cost(NamedTuple):
     strays: float  # per voxel, of the driver's tables of stray pieces, on a typical MRI or CT
     texture: float  # how many times larger the tables were on the most textured scan
     passes: int  # about how many tasks a block gets
+    island: float = 170  # of the driver's tables, for each separate piece of a mask
     halo: float = 0  # in sides of a supervoxel, for a field of one byte
     blockwise: bool = True
 
 
 COSTS = {
-    "refined": Cost((12.3, 2.3), task=(14, 6), supervoxel=(2100, 200), strays=0.6, texture=2, passes=14),
+    "refined": Cost(
+        (12.3, 2.3), task=(14, 6), supervoxel=(2100, 200), strays=0.6, texture=2, passes=14, island=800
+    ),
     "adaslic": Cost((7.5, 3), task=(7, 6), supervoxel=(260, 40), strays=0.6, texture=1.5, passes=14, halo=4),
     "slic": Cost((4, 2.3), task=(9, 2), supervoxel=(400, 50), strays=0.6, texture=3, passes=17),
     "ltridp": Cost((4, 4.6), task=(8, 4), supervoxel=(400, 100), strays=0.4, texture=1.5, passes=18),
@@ -47,12 +52,13 @@ _BLOCKS = [2**power for power in range(23, 14, -1)]  # voxels; larger blocks wer
 _OVERLAP = 20  # voxels that filters add to a block's side
 _WORKER_SHARE = 0.6  # of its limit, above which a Dask worker starts to spill
 _PER_SUMMARY = 2.7  # bytes that the driver takes to join each byte of a stage's summaries
+_TASK_PER_ISLAND = 100  # bytes
 _TINY = 2**21  # values; the check would take longer than the job
 
 
 @dataclass(frozen=True)
 class Plan:
-    """What `segment` will take. With a mask, the figures are those of the whole image.
+    """What `segment` will take. With mask="auto", the figures are those of the whole image.
 
     Attributes
     ----------
@@ -65,8 +71,7 @@ class Plan:
     tasks, supervoxels : int
         About how many there will be.
     memory : int
-        The most bytes in use on this machine; with a cluster elsewhere, those of the driver. It allows for a
-        highly textured image, as far as there is room. A run that proves to need more than there is stops.
+        The most bytes in use on this machine; with a cluster elsewhere, those of the driver.
     task_memory : int
         The most bytes that one task holds.
     available, worker_available : int
@@ -121,6 +126,21 @@ class Plan:
         needed, available = readable(self.memory), readable(self.available)
         return f"This job needs {needed} of memory, and {available} is available: {fix}."
 
+    def with_summaries(self, summaries: float) -> "Plan":
+        """With room for the driver to join so many bytes from a stage's tasks."""
+        return replace(self, memory=max(self.memory, int(self._fixed + _PER_SUMMARY * summaries)))
+
+    def check_scratch(self, folder: Location) -> None:
+        """Refuse a local folder, which need not exist yet, on a disk that lacks the room."""
+        if not folder.local:
+            return
+        existing = next(path for path in (folder.path, *folder.path.parents) if path.exists())
+        if (free := shutil.disk_usage(existing).free) < self.scratch:
+            raise InputError(
+                f"This job needs {readable(self.scratch)} of scratch, and {folder} has "
+                f"{readable(free)} free: give --scratch a folder with more room."
+            )
+
     def __str__(self) -> str:
         limit = f" of {readable(self.worker_available)}" if self.worker_available else ""
         lines = {
@@ -160,17 +180,17 @@ class Planner:
         room = [min(_WORKER_SHARE * limit, limit - PROCESS) / threads for limit, threads in limits]
         return cls(job, compute, scheduler.threads, available, max(int(min(room)), 1) if room else None, True)
 
-    def in_memory(self, space: Space, voxels: int) -> Plan:
-        """For the part of the image that `space` covers, with so many valid voxels."""
+    def in_memory(self, space: Space, voxels: int, islands: int = 0) -> Plan:
+        """For the part of the image that `space` covers, with so many valid voxels in so many pieces."""
         grid = Grid(space.shape, self.compute.block(space.shape) or shares(space.shape, self.threads))
-        return self._plan(space, voxels, grid, self.threads, stored=False)
+        return self._plan(space, voxels, islands, grid, self.threads, stored=False)
 
-    def stored(self, space: Space, voxels: int, blocking: Blocking) -> Plan:
+    def stored(self, space: Space, voxels: int, blocking: Blocking, islands: int = 0) -> Plan:
         """With as many threads as fit."""
         grid = Grid(space.shape, self.compute.block(space.shape) or blocking.block(space.shape))
         fewest = self.threads if self.elsewhere or self.compute.workers else 1
         for threads in range(self.threads, fewest - 1, -1):
-            if (plan := self._plan(space, voxels, grid, threads, stored=True)).fits:
+            if (plan := self._plan(space, voxels, islands, grid, threads, stored=True)).fits:
                 break
         return plan
 
@@ -185,7 +205,7 @@ class Planner:
                 return max(fitting, key=lambda option: _speed(plans[option], space))
         return options[-1]
 
-    def _plan(self, space: Space, voxels: int, grid: Grid, threads: int, stored: bool) -> Plan:
+    def _plan(self, space: Space, voxels: int, islands: int, grid: Grid, threads: int, stored: bool) -> Plan:
         job, request, channels = self.job, self.job.request, self.job.image.n_channels
         cost = COSTS[request.method.name]
         fields, task, supervoxel = (fixed + each * channels for fixed, each in cost[:3])
@@ -204,6 +224,8 @@ class Planner:
         unpacking = 3 * raw * max(math.prod(source_chunks(volume)) for volume in job.volumes)
         tables = supervoxel * supervoxels + cost.strays * voxels
         task += 1.3 * tables / voxels  # its own rows
+        task += _TASK_PER_ISLAND * islands / math.prod(space.shape)
+        tables += cost.island * islands
         task_memory = max((task + raw) * padded(_OVERLAP), 3 * padded(halo), unpacking)
         blocks = math.prod(grid.counts)
         running = 0 if self.elsewhere else min(threads, blocks if cost.blockwise else 1)
@@ -216,15 +238,13 @@ class Planner:
         else:
             loaded = raw - _held(job) / (whole := math.prod(job.image.shape))
             fixed += int((fields + loaded) * math.prod(space.shape) + (4 + 13 * request.keep_stages) * whole)
-        typical = fixed + running * task_memory + tables
-        textured = typical + (cost.texture - 1) * tables * (1 + 1.3 * running / blocks)
         return Plan(
             stored=stored,
             block=tuple(map(min, grid.block, space.shape))[-len(job.image.shape) :],
             threads=threads,
             tasks=cost.passes * blocks,
             supervoxels=supervoxels,
-            memory=int(min(textured, max(typical, self.available))),
+            memory=int(fixed + running * task_memory + tables),
             task_memory=int(task_memory),
             available=self.available,
             worker_available=self.worker_available,
@@ -255,17 +275,17 @@ def is_tiny(job: "Job", compute: Compute) -> bool:
 class Guard:
     """Holds a run to its memory: by the plan before it starts, and by its tables as they grow."""
 
-    def __init__(self, plan_for: Callable[[Space, int], Plan], scheduler: Scheduler) -> None:
+    def __init__(self, plan_for: Callable[..., Plan], scheduler: Scheduler) -> None:
         self.plan_for, self.scheduler = plan_for, scheduler
 
-    def admit(self, space: Space, voxels: int) -> None:
-        self.plan = self.plan_for(space, voxels)
+    def admit(self, space: Space, voxels: int, islands: int = 0) -> None:
+        self.plan = self.plan_for(space, voxels, islands=islands)
         if not self.plan.fits:
             raise DoesNotFit(self.plan.refusal)
         self.scheduler.limit_threads(self.plan.threads)
 
     def watch(self, summaries: int, share: float) -> None:
         """`summaries` are the bytes that this share of a stage's tasks have returned."""
-        if self.plan._fixed + _PER_SUMMARY * summaries > self.plan.available:
-            needed = int(self.plan._fixed + _PER_SUMMARY * summaries / share)
-            raise DoesNotFit(f"The image is noisier than most. {replace(self.plan, memory=needed).refusal}")
+        if not self.plan.with_summaries(summaries).fits:
+            refusal = self.plan.with_summaries(summaries / share).refusal
+            raise DoesNotFit(f"The image is noisier than most. {refusal}")

@@ -1,6 +1,5 @@
 """`segment`: check what the caller gave, and run it."""
 
-import math
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import partial
@@ -166,8 +165,9 @@ def plan(
     compute: Compute | None = None,
     **settings: Any,
 ) -> Plan:
-    """Work out what `segment` would take, from the same arguments, without segmenting or writing anything.
+    """Work out what `segment` would take, from the same arguments, without writing anything.
 
+    It reads the mask, and tries the method on a sample of under a million voxels, since noise costs memory.
     An image that has no `out` and does not fit in memory gets the plan of a run through a store.
 
     Examples
@@ -178,18 +178,22 @@ def plan(
     >>> planned.block, planned.fits
     ((128, 256, 256), True)
     """
+    from adaslic.pipeline.forecast import Forecast
+
     job, compute = _job(image, n_segments, **settings), compute or Compute()
-    extent = job.space, math.prod(job.image.shape)
+    forecast = Forecast(job, compute)
+    extent = forecast.space, forecast.voxels
     if out is None and not in_place:
         with scheduler_for(compute, stored=False) as threads:
-            if (in_memory := Planner.of(job, compute, threads).in_memory(*extent)).fits:
-                return in_memory
+            in_memory = Planner.of(job, compute, threads).in_memory(*extent, forecast.islands)
+        if (in_memory := forecast.allowing_for_image(in_memory)).fits:
+            return in_memory
     if compute.workers:
         planner = Planner.of(job, compute, Threads(compute.workers * threads_per_worker(compute)))
     else:
         with scheduler_for(compute, stored=True) as scheduler:
             planner = Planner.of(job, compute, scheduler)
-    return planner.stored(*extent, planner.blocking())
+    return forecast.allowing_for_image(planner.stored(*extent, planner.blocking(), forecast.islands))
 
 
 def request_for(

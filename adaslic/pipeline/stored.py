@@ -2,7 +2,6 @@
 
 import json
 import logging
-import shutil
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
@@ -18,7 +17,7 @@ from adaslic.pipeline.blocks import Blocking
 from adaslic.pipeline.compute import Compute
 from adaslic.pipeline.job import Job
 from adaslic.pipeline.memory import give_back
-from adaslic.pipeline.plan import Guard, Planner, readable
+from adaslic.pipeline.plan import Guard, Planner
 from adaslic.pipeline.run import Run, running
 from adaslic.storage import ngff
 from adaslic.storage.chunkfiles import DamagedScratch
@@ -103,11 +102,8 @@ def _segment(job: Job, run: Run, store: ResultStore, scratch: Scratch, lock: Loc
     plan = guard.plan
     fresh = not scratch.record
     scratch.begin({"id": uuid4().hex, "blocking": blocking})
-    if fresh and scratch.home.local and (free := shutil.disk_usage(scratch.home.url).free) < plan.scratch:
-        raise InputError(
-            f"This job needs {readable(plan.scratch)} of scratch, and {scratch.home.parent} has "
-            f"{readable(free)} free: give --scratch a folder with more room."
-        )
+    if fresh:
+        plan.check_scratch(scratch.home.parent)
     run.require([lock.file, scratch.marker], job.volumes)
 
     def report(stage: str, done: int, total: int) -> None:

@@ -3,6 +3,7 @@
 import subprocess
 import sys
 import tracemalloc
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -25,6 +26,15 @@ def huge(tmp_path):
     return tmp_path / "huge.zarr"
 
 
+def peak_of(**job):
+    tracemalloc.start()
+    try:
+        adaslic.segment(**job)
+        return tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()
+
+
 def test_every_method_has_its_costs():
     assert set(COSTS) >= set(METHODS)
 
@@ -43,12 +53,7 @@ def test_a_run_takes_no_more_than_its_plan(method, stored, tmp_path, monkeypatch
     compute = Compute((56, 56, 64), threads=2, progress=lambda stage, done, total: tasks.append(done > 0))
     job = {"method": method, "out": tmp_path / "a.zarr" if stored else None, "compute": compute}
     plan = adaslic.plan(image, **job)
-    tracemalloc.start()
-    try:
-        adaslic.segment(image, **job)
-        peak = tracemalloc.get_traced_memory()[1]
-    finally:
-        tracemalloc.stop()
+    peak = peak_of(image=image, **job)
     assert peak < plan.memory - PROCESS < 6 * peak
     assert max(sizes, default=0) <= plan.scratch <= 3 * max(sizes, default=0)
     assert plan.tasks / 3 < sum(tasks) < plan.tasks * 3
@@ -88,20 +93,66 @@ def test_a_small_mask_fits_where_the_whole_image_does_not(tmp_path):
 def test_an_image_that_outgrows_its_plan_is_stopped_within_the_limit(tmp_path):
     noise = np.random.default_rng(0).integers(0, 255, (128,) * 3, np.uint8)
     job = {"method": "slic", "out": tmp_path / "a.zarr", "compute": Compute(32, PROCESS + 30 * noise.size)}
-    assert adaslic.plan(noise, **job).fits
+    assert not adaslic.plan(noise, **job).fits
     with pytest.raises(InputError, match=r"noisier than most. This job needs .* of memory, and"):
         adaslic.segment(noise, **job)
     assert not names(tmp_path)
-    assert adaslic.segment(np.tile(blobs((64,) * 3), (2, 2, 2)), **job).n_segments
+    tissue = np.tile(blobs((64,) * 3), (2, 2, 2))
+    assert adaslic.plan(tissue, **job).fits
+    assert adaslic.segment(tissue, **job).n_segments
 
 
-def test_a_dry_run_prints_the_plan_and_writes_nothing(huge, tmp_path, capsys):
+@pytest.mark.parametrize("method", ["refined", "slic"])
+@pytest.mark.parametrize("shape", [(70, 110, 120), (900, 1000)])
+def test_a_noisy_image_runs_in_the_memory_that_its_plan_names(method, shape, tmp_path):
+    noise = np.random.default_rng(0).integers(0, 255, shape, np.uint8)
+    job = {"method": method, "out": tmp_path / "a.zarr"}
+    chunks = 40 if len(shape) == 3 else 200
+    needed = adaslic.plan(noise, **job, compute=Compute(chunks, "1TiB", threads=1)).memory
+    short = adaslic.plan(noise, **job, compute=Compute(chunks, needed - 1, threads=1))
+    assert (short.memory, short.fits) == (needed, False)
+    assert adaslic.segment(noise, **job, compute=Compute(chunks, needed, threads=1)).n_segments
+
+
+@pytest.mark.parametrize("method", METHODS)
+@pytest.mark.parametrize("holes", ["mask", "nan"])
+def test_a_checkerboard_is_planned_for_or_refused(method, holes):
+    image = blobs((48, 50, 52)).astype(np.float32)
+    inside = np.indices(image.shape).sum(axis=0) % 2 == 0
+    plain = adaslic.plan(image, method=method).memory
+    masked = (
+        {"image": image, "mask": inside} if holes == "mask" else {"image": np.where(inside, image, np.nan)}
+    )
+    job = {**masked, "method": method}
+    adaslic.segment(**job)
+    peak = peak_of(**job)
+    assert peak < adaslic.plan(**job).memory - PROCESS < 4 * peak
+    with pytest.raises(InputError, match="of memory"):
+        adaslic.segment(**job, compute=Compute(memory=max(plain, PROCESS + peak - 1)))
+
+
+def test_a_dry_run_refuses_what_the_run_would(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    image = np.tile(blobs(), (2, 2, 2))
+    Volume(image).save("scan.nii.gz")
+    masks = {"ball": ball(image.shape, (30, 30, 30), 14), "dots": np.indices(image.shape).sum(axis=0) % 2}
+    for name, mask in {**masks, "empty": 0 * image}.items():
+        Volume(mask.astype(np.uint8)).save(f"{name}.nii")
+    command = ["segment", "scan.nii.gz", "a.zarr", "--memory", PROCESS + 30 * image.size, "--mask"]
+    for mask, code in (("dots", 2), ("empty", 2), ("ball", 0), ("ball", 2)):  # by then, the output exists
+        assert [main([*command, f"{mask}.nii", *dry]) for dry in (["--dry-run"], [])] == [code, code]
+
+
+def test_a_dry_run_prints_the_plan_and_writes_nothing(huge, tmp_path, capsys, monkeypatch):
     command = ["segment", huge, tmp_path / "a.zarr", "--size", 40, "--dry-run", "--threads", 8]
-    assert main([*command, "--memory", "4TiB"]) == 0
+    assert main([*command, "--memory", "4TiB", "--scratch", "memory://roomy"]) == 0
     lines = dict(line.split("  ", 1) for line in capsys.readouterr().out.splitlines() if "  " in line)
     assert "128 x 256 x 256" in lines["blocks"] and "TiB" in lines["scratch"] and "about" in lines["tasks"]
     assert main([*command, "--memory", "1GiB"]) == 2
     assert "1 GiB is available" in capsys.readouterr().err
+    monkeypatch.setattr("shutil.disk_usage", lambda _: SimpleNamespace(free=GIB))
+    assert main([*command, "--memory", "4TiB"]) == 2
+    assert "of scratch" in capsys.readouterr().err
     assert names(tmp_path) == ["huge.zarr"]
 
 

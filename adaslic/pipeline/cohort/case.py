@@ -1,12 +1,10 @@
 """One case, from its files to its output and record. This is the task that workers run."""
 
 import io
-import logging
 import math
-import threading
 import time
-from collections.abc import Iterator, Mapping
-from contextlib import ExitStack, contextmanager, suppress
+from collections.abc import Mapping
+from contextlib import ExitStack, suppress
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import TYPE_CHECKING, Any
@@ -17,6 +15,7 @@ import adaslic
 from adaslic.errors import InputError
 from adaslic.pipeline.cohort.workers import Died
 from adaslic.pipeline.compute import Compute, cluster_for
+from adaslic.pipeline.notes import taking_notes
 from adaslic.pipeline.plan import PROCESS, DoesNotFit
 from adaslic.pipeline.stored import temporary_store
 from adaslic.storage.ledger import THUMBNAIL, Ledger, Record, table_part
@@ -76,7 +75,7 @@ class Task:
                 return before
             raise Died
         goal = replace(self.stamped(before), attempt=attempt)
-        with _notes() as notes:
+        with taking_notes() as notes:  # such as a resampled mask, to be told with the case's id
             try:
                 done = self._run(goal, before, compute, alone)
             except TooLarge:
@@ -256,22 +255,3 @@ def describe(error: BaseException) -> str:
 def _loaded(volume: Volume) -> Volume:
     reader = volume.stored or volume.planes
     return replace(volume, data=reader[...], stored=None, planes=None) if reader else volume
-
-
-@contextmanager
-def _notes() -> Iterator[list[str]]:
-    """Take what this thread logs, such as a resampled mask, so that it can be told with the case's id."""
-    notes: list[str] = []
-    thread, log = threading.get_ident(), logging.getLogger("adaslic")
-
-    def take(record: logging.LogRecord) -> bool:
-        if record.thread == thread and record.module != "kernel_cache":
-            notes.append(record.getMessage())
-            return False
-        return True
-
-    log.addFilter(take)
-    try:
-        yield notes
-    finally:
-        log.removeFilter(take)
