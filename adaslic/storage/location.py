@@ -23,6 +23,8 @@ _WEB_QUERY = re.compile(r"(https?://[^?]*)\?.*")
 class Location:
     """An absolute local path, or an fsspec URL with its options. Local paths never import fsspec.
 
+    Its separator is `/`, on Windows too.
+
     `[`, `*` and `?` are plain characters here. fsspec's `rm`, `get`, `put`, `cat` and `copy` expand them.
     """
 
@@ -37,7 +39,7 @@ class Location:
         if "://" in text:
             return cls(text.rstrip("/"), options)
         # Not resolve(): a link's own name says its format.
-        return cls(os.path.abspath(Path(text).expanduser()))  # noqa: PTH100
+        return cls(os.path.abspath(Path(text).expanduser()).replace(os.sep, "/"))  # noqa: PTH100
 
     def __truediv__(self, name: str) -> Location:
         return replace(self, url=f"{self.url}/{name}")
@@ -66,6 +68,8 @@ class Location:
 
     def joined(self, relative: str) -> Location:
         """A path that starts here, with any "." and ".." worked out."""
+        if self.local:
+            return Location.of(os.path.join(self.url, relative))  # noqa: PTH118
         protocol, mark, path = self.url.rpartition("://")
         return replace(self, url=protocol + mark + posixpath.normpath(posixpath.join(path, relative)))
 

@@ -1,7 +1,11 @@
+import ntpath
+import os
+from types import SimpleNamespace
+
 import pytest
 
 from adaslic.storage.location import Location
-from adaslic.storage.manifest import read_manifest
+from adaslic.storage.manifest import _path, read_manifest
 
 CLEAN = "id,image,mask\n007,scans/a.nii.gz,masks/a.nii.gz\nJosé,scans/b c.nii.gz,\n"
 
@@ -73,3 +77,21 @@ def test_an_ambiguous_manifest_is_refused(tmp_path, refusal, content, cause):
 def test_two_stray_quotes_do_not_hide_a_folder_of_slices(tmp_path, refusal):
     (tmp_path / "series").mkdir()
     assert "quote" in refusal(cases, tmp_path, 'id,image,note\na,a.nii,"5 inch\nb,series,7"\n')
+
+
+@pytest.mark.parametrize(
+    ("manifest", "cell", "expected"),
+    [
+        (r"C:\study\m.csv", r"scans\a.nii", "C:/study/scans/a.nii"),
+        (r"C:\study\lists\m.csv", "../a.nii", "C:/study/a.nii"),
+        (r"C:\m.csv", r"..\a.nii", "C:/a.nii"),
+        (r"C:\study\m.csv", r"D:\scans\a.nii", "D:/scans/a.nii"),
+        (r"\\server\share\m.csv", "a.nii", "//server/share/a.nii"),
+        (r"C:\study\m.csv", r"\\server\share\a.nii", "//server/share/a.nii"),
+        ("s3://study/lists/m.csv", r"..\scans\a.nii", "s3://study/scans/a.nii"),
+    ],
+)
+def test_paths_by_the_rules_of_windows(manifest, cell, expected, monkeypatch):
+    windows = SimpleNamespace(path=ntpath, sep="\\", fspath=os.fspath)
+    monkeypatch.setattr("adaslic.storage.location.os", windows)
+    assert _path(Location.of(manifest), cell, None).url == expected

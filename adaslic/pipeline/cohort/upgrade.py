@@ -1,6 +1,7 @@
 """An output folder that release 0.1.0 wrote. Its cases may be all that is left of their scans."""
 
 import io
+import os
 import zlib
 from collections.abc import Collection, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -82,6 +83,7 @@ def _converted(ledger: Ledger, record: Record) -> Record:
     renamed = {"mean_dice": "mean_achievable_dice"}
     return replace(
         record,
+        source=record.source.replace(os.sep, "/"),
         release=_RELEASE,
         scan=digest(record.inputs, parts[THUMBNAIL]),
         parts=parts,
