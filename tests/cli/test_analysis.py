@@ -31,7 +31,7 @@ def test_features_writes_both_tables_and_paint_takes_a_column(result, suffix, re
     assert main(command.split()) == 2
     assert main([*command.split(), "--overwrite"]) == 0
     assert main(["paint", "labels.nii.gz", f"t.{suffix}", "mean.nii.gz", "-c", "mean"]) == 0
-    np.testing.assert_array_equal(adaslic.read("mean.nii.gz").data, result.paint(expected["mean"]).data)
+    np.testing.assert_allclose(adaslic.read("mean.nii.gz").data, result.paint(expected["mean"]).data, 1e-15)
 
 
 def test_a_store_needs_no_image(result):

@@ -40,7 +40,7 @@ def test_edges_are_those_of_segment(shape, chunks):
 @pytest.mark.parametrize("cap", [5, None])
 def test_distances_match_scipy(shape, chunks, cap):
     edges, spacing = np.random.default_rng(0).random(shape) < 0.001, (2, 0.5, 0.75)[-len(shape) :]
-    expected = ndimage.distance_transform_edt(~edges, spacing).clip(max=cap)
+    expected = ndimage.distance_transform_edt(~edges, spacing).clip(0, cap)
     np.testing.assert_allclose(distance_transform(da.from_array(edges, chunks), cap, spacing), expected, 1e-6)
 
 

@@ -1,8 +1,10 @@
 """Names are plain names, on disk and on S3."""
 
-import imagecodecs
+import io
+
 import numpy as np
 import pytest
+import tifffile
 
 import adaslic
 from adaslic import Compute, Volume, read
@@ -58,7 +60,8 @@ def test_a_folder_of_slices_is_read_by_its_own_name(folder, voxels):
     for number, name in enumerate(("case1", *PATTERNS)):
         for z, plane in enumerate(voxels[:2] + number):
             with files.create(folder / f"{name}/[{z}].tif") as file:
-                file.write(imagecodecs.tiff_encode(plane))
+                tifffile.imwrite(content := io.BytesIO(), plane)
+                file.write(content.getvalue())
     for number, name in enumerate(PATTERNS, 1):
         found = read((folder / name).url, storage_options=folder.options)
         np.testing.assert_array_equal(found.data, voxels[:2] + number)

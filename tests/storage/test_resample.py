@@ -108,7 +108,7 @@ def test_an_array_saved_with_the_identity_is_matched_voxel_for_voxel(tmp_path, s
 def test_a_true_identity_still_follows_its_flipped_twin(tmp_path, voxels):
     plain = nib.Nifti1Image(voxels.T, np.eye(4))
     nib.save(plain, tmp_path / "plain.nii")
-    nib.save(plain.slicer[::-1], tmp_path / "flipped.nii")
+    nib.save(plain.as_reoriented([[0, -1], [1, 1], [2, 1]]), tmp_path / "flipped.nii")
     np.testing.assert_array_equal(
         onto(tmp_path / "flipped.nii", read(tmp_path / "plain.nii"), True).data, voxels
     )
