@@ -10,10 +10,10 @@ from adaslic.pipeline.analysis.ids import Keys, find_ids
 from adaslic.pipeline.analysis.passes import cell_sizes, passing
 from adaslic.pipeline.blocks import Box
 from adaslic.pipeline.compute import Compute
-from adaslic.pipeline.fields import Readable
+from adaslic.pipeline.fields import Readable, shape_3d
 from adaslic.pipeline.result import Result
 from adaslic.storage.read import as_labels, as_volume
-from adaslic.storage.resample import onto
+from adaslic.storage.resample import index_map, onto
 from adaslic.storage.volume import Volume
 
 
@@ -39,7 +39,8 @@ def dice(prediction: Any, truth: Any, *, compute: Compute | None = None) -> dict
     """
     prediction, truth = _named(prediction, "The prediction"), _named(truth, "The truth")
     prediction, truth = as_labels(prediction, truth), as_labels(truth, prediction)
-    moved, truth = onto(prediction, truth, labels=True), onto(truth, truth, labels=True)
+    truth = onto(truth, truth, labels=True)  # refuses a store's image, where its labels were meant
+    moved = onto(prediction, truth, labels=True)
     classes = np.union1d(find_ids(prediction, compute), find_ids(truth, compute))
     keys = Keys(classes)
     with passing([moved, truth], compute) as (run, fields):
@@ -68,17 +69,17 @@ def _beyond(prediction: Volume, moved: Volume, keys: Keys, classes: int, compute
     """How much of each class resampling left outside the grid of `moved`, in that grid's voxels."""
     if prediction.shape == moved.shape and np.array_equal(prediction.affine, moved.affine):
         return 0
-    mapping = (np.linalg.inv(moved.affine) @ prediction.affine)[3 - len(moved.shape) : 3]
+    mapping = index_map(prediction, moved)
     with passing([prediction], compute) as (run, (field,)):
-        task = partial(_count_beyond, keys.view(field), classes, mapping, moved.shape)
+        task = partial(_count_beyond, keys.view(field), classes, mapping, shape_3d(moved.shape))
         voxels = np.sum(run.map("dice", task, run.grid(field.shape).boxes), axis=0)
     return voxels * cell_sizes(prediction)[0] / cell_sizes(moved)[0]
 
 
 def _count_beyond(labels: Readable, classes: int, mapping: np.ndarray, shape: Any, box: Box) -> np.ndarray:
-    z, y, x = np.ogrid[box.slices]
-    outside = np.zeros(box.shape, bool)
-    for (per_z, per_y, per_x, offset), length in zip(mapping, shape, strict=True):
-        index = per_z * z + per_y * y + offset + per_x * x
+    ndim, outside = len(mapping), np.zeros(box.shape, bool)
+    indices = np.ogrid[box.slices[-ndim:]]
+    for (*steps, offset), length in zip(mapping, shape[-ndim:], strict=True):
+        index = sum(map(np.multiply, steps, indices), offset)
         outside |= (index < -0.5) | (index >= length - 0.5)
     return _sizes(labels.read(box)[outside], classes)
