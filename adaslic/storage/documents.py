@@ -5,7 +5,8 @@ from __future__ import annotations
 import csv
 import io
 import tempfile
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -47,9 +48,27 @@ def put_document(out: Location, content: bytes) -> None:
         files, key = out.filesystem
         files.pipe_file(key, content)
         return
+    with _draft_of(out) as draft:
+        draft.write_bytes(content)
+
+
+def put_copy(source: Location, out: Location) -> bool:
+    """Copy a file or a Zarr store within a file system, unless the copy exists. It appears when whole."""
+    if out.is_zarr() if source.is_folder() else out.exists():
+        return False
+    if out.local:
+        with _draft_of(out) as draft:
+            source.copy_to(Location.of(draft))
+    else:
+        source.copy_to(out)
+    return True
+
+
+@contextmanager
+def _draft_of(out: Location) -> Iterator[Path]:
     out.path.parent.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(prefix=".adaslic-", dir=out.path.parent) as folder:
-        (draft := Path(folder) / "draft").write_bytes(content)
+        yield (draft := Path(folder) / "draft")
         draft.replace(out.path)
 
 

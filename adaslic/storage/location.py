@@ -149,15 +149,18 @@ class Location:
             fs.rm_file(file)
 
     def copy_to(self, other: Location) -> None:
-        """Copy a folder, within one file system."""
+        """Copy a file or a folder, within one file system. A remote Zarr store gets its metadata last."""
         (fs, source), (_, target) = self.filesystem, other.filesystem
-        if self.local:
+        if not self.is_folder():
+            fs.cp_file(source, target)
+        elif self.local:
             import shutil
 
             shutil.copytree(source, target, copy_function=shutil.copyfile)
         else:
-            files = self.files()
-            fs.copy([f"{source}/{file}" for file in files], [f"{target}/{file}" for file in files])
+            files = {*self.files()}
+            for group in filter(None, (files - {"zarr.json"}, files & {"zarr.json"})):
+                fs.copy([f"{source}/{file}" for file in group], [f"{target}/{file}" for file in group])
 
     def download(self, folder: str) -> Location:
         """Copy a remote file or folder into a local folder."""

@@ -12,7 +12,7 @@ import pandas as pd
 import adaslic
 from adaslic.errors import InputError
 from adaslic.pipeline.checks import check_window_unambiguous
-from adaslic.pipeline.cohort import members, runner, tables, upgrade
+from adaslic.pipeline.cohort import archive, members, runner, tables, upgrade
 from adaslic.pipeline.cohort.case import Recipe
 from adaslic.pipeline.cohort.reports import PAGE, SUMMARY, TABLES, checked_reports, earlier, write_reports
 from adaslic.pipeline.compute import Compute
@@ -57,7 +57,8 @@ def batch(
         A folder, a glob, a list of scans, or a CSV manifest with the columns image or channel:NAME, and
         optionally id, mask and truth.
     out_dir : path or URL
-        Gets an output for each case, summary.csv and report.html.
+        Gets an output for each case, summary.csv and report.html. What another release made there is
+        copied to earlier-releases/ before it is redone.
     n_segments, spacing, name, **settings
         As for `segment`. `size` gives supervoxels of one physical size in every scan.
     format : "zarr", "nifti", "nrrd", "mha" or "tiff", optional
@@ -137,9 +138,11 @@ def batch(
         ledger.clear_obstacles()
         known = upgrade.upgraded(ledger, ledger.records(), {str(case.source) for case in found.cases})
         cases = members.with_ids(found, known)
-        paths = members.outputs(cases, pattern, described["method"], known, [SUMMARY, PAGE, *TABLES])
+        reserved = [SUMMARY, PAGE, *TABLES, archive.FOLDER]
+        paths = members.outputs(cases, pattern, described["method"], known, reserved)
         tasks, finished = runner.tasks_for(recipe, blank, cases, paths, known)
         todo = [task for task in tasks if task.goal.id not in finished]
+        archive.keep(ledger, known, [task.goal for task in todo])
         if compute.progress:
             log.info("%d cases: %d to do, %d already finished.", len(tasks), len(todo), len(finished))
         statuses = dict.fromkeys(finished, "skipped")

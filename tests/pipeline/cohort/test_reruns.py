@@ -3,6 +3,8 @@
 import json
 import os
 import shutil
+from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -14,6 +16,8 @@ import adaslic
 from adaslic.pipeline.cohort.batch import _chosen
 from adaslic.pipeline.cohort.upgrade import old_recipe
 from adaslic.pipeline.segment import request_for
+from adaslic.storage import files
+from adaslic.storage.location import Location
 
 HEADER = "id,image,channel:pet,mask,truth"
 STATE = Path("out/.adaslic-batch")
@@ -179,6 +183,60 @@ def test_a_folder_of_the_first_release_loses_nothing(run):
     assert not [
         file for file in Path("out").rglob("*.*") if file.is_file() and b"ACC4711" in file.read_bytes()
     ]
+
+
+@pytest.mark.usefixtures("old_folder")
+@pytest.mark.parametrize("damaged", [False, True])
+def test_what_the_first_release_made_is_kept_when_it_is_redone(run, monkeypatch, damaged):
+    monkeypatch.setattr(adaslic, "__version__", "99")
+    old = {name: Path("out", name).read_bytes() for name in ("kept.nii.gz", "renamed.nii.gz", "features.csv")}
+    for file in STATE.glob("cases/*.json"):
+        if damaged and json.loads(file.read_text())["id"] == "renamed":
+            file.write_text("")
+    kept = Path("out/earlier-releases/0.1.0")
+    for inputs, size in (("scans", 20), (".", 8)):
+        assert run(inputs, format="nifti", size=size)["status"].tolist() == ["done", "done"]
+        assert {file.name for file in kept.iterdir()} == {*old, "summary.csv"}
+        assert {name: (kept / name).read_bytes() for name in old} == old
+    assert Path("out/kept.nii.gz").read_bytes() != old["kept.nii.gz"]
+    assert pd.read_csv(kept / "summary.csv", index_col="id").at["kept", "n_segments"] == 5
+    assert b"ACC4711" not in (kept / "summary.csv").read_bytes()
+
+
+def contents(place):
+    names = [f"/{name}" for name in place.files()] if place.is_folder() else [""]
+    return {name: files.read(replace(place, url=place.url + name)) for name in names}
+
+
+@pytest.mark.parametrize("output", ["a.zarr", "a.nii.gz"])
+@pytest.mark.parametrize("remote", [False, True])
+def test_an_upgrade_that_is_killed_while_it_copies_loses_nothing(
+    scan, run, monkeypatch, request, remote, output
+):
+    options = request.getfixturevalue("s3") if remote else None
+    out = Location.of("s3://bucket/out[1]" if remote else "out[1]", options)
+    kept, copy_to = out / "earlier-releases" / adaslic.__version__, Location.copy_to
+    again = partial(run, out=out.url, pattern="{id}" + output[1:], features=True, storage_options=options)
+
+    def killed(source, target):
+        if source.name != output:
+            return copy_to(source, target)
+        if source.is_folder():
+            copy_to(source / "0", target / "0")
+        raise KeyboardInterrupt
+
+    scan("scans/a.nii")
+    again()
+    old = {name: contents(out / name) for name in (output, "features.csv")}
+    monkeypatch.setattr(adaslic, "__version__", "99")
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(Location, "copy_to", killed)
+        again(size=5)
+    with pytest.raises(adaslic.InputError):
+        adaslic.read((kept / output).url, storage_options=options)
+    assert again(size=5).at["a", "status"] == "done"
+    assert {name: contents(kept / name) for name in old} == old
+    assert all(contents(out / name) != old[name] for name in old)
 
 
 @pytest.mark.usefixtures("old_folder")
