@@ -2,6 +2,7 @@
 
 import time
 from contextlib import suppress
+from dataclasses import replace
 from typing import Annotated, Any
 
 from typer import Argument, Option
@@ -64,7 +65,9 @@ def _check_store(job: dict[str, Any], out: str, name: str, overwrite: bool, in_p
     from adaslic.storage.read import as_volume
     from adaslic.storage.store import ResultStore
 
-    ResultStore(out, as_volume(job["image"], job["spacing"]), name, overwrite, in_place)
+    image = as_volume(job["image"], job["spacing"])
+    masks = [] if job["mask"] in (None, "auto") else [job["mask"]]
+    ResultStore(out, replace(image, sources=(*image.sources, *masks)), name, overwrite, in_place)
 
 
 def _dry_run(job: dict[str, Any], out: str, stored: bool) -> None:

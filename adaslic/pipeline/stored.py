@@ -59,11 +59,15 @@ def run_stored(
                 scratch.clear()
             elif scratch.record:
                 log.info("The work so far is kept in %s. The same command continues it.", scratch.home)
-            raise
-        if not temporary:
-            scratch.clear()
-            Scratch(place.root, place.group).clear()  # of a run that had no --scratch
-    return store.root
+            if not (isinstance(error, DamagedScratch) and resumed):
+                raise
+        else:
+            if not temporary:
+                scratch.clear()
+                Scratch(place.root, place.group).clear()  # of a run that had no --scratch
+            return store.root
+    log.info("Part of the unfinished run is missing, so it starts again.")
+    return run_stored(job, compute, store_for, overwrite or own, options)
 
 
 @contextmanager

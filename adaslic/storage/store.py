@@ -129,7 +129,10 @@ class ResultStore:
     def _may_hold_source(self) -> bool:
         """Whether the store's image has the source's grid and, as far as is cheap to see, its voxels."""
         source, copy = self.source, self._stored_image()
-        if copy.shape != source.data.shape or self._root_attrs["adaslic"]["geometry"] != geometry(source):
+        record, wanted = self._root_attrs["adaslic"], geometry(source)
+        # Format 1 took some sizes for mm, and some files for placed, that do not say so.
+        compared = ["affine"] if record["format_version"] == 1 else wanted
+        if copy.shape != source.data.shape or any(record["geometry"][key] != wanted[key] for key in compared):
             return False
         if isinstance(source.data, np.ndarray):
             return pyramid.same_voxels(source, copy, pyramid.on_threads)

@@ -85,10 +85,11 @@ def test_nor_the_file_that_holds_a_headers_voxels(header, text):
     assert Path("parts1.nii").read_bytes() == before
 
 
-def test_nor_by_the_command():
+@pytest.mark.parametrize("dry_run", [[], ["--dry-run"]])
+def test_nor_by_the_command(dry_run):
     before = contents()
     for arguments in (["scan.nii", "parts.zarr"], ["parts.zarr", "--in-place"]):
-        assert main(["segment", *arguments, "--mask", LABELS, "--overwrite"]) == 2
+        assert main(["segment", *arguments, "--mask", LABELS, "--overwrite", *dry_run]) == 2
     assert contents() == before
 
 

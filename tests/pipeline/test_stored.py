@@ -229,8 +229,6 @@ def test_a_job_without_room_for_its_scratch_is_refused(tmp_path, monkeypatch):
 def test_scratch_that_lost_a_chunk_is_never_read_as_zeros(tmp_path):
     segment(tmp_path / "a.zarr", "pieces")
     next(tmp_path.rglob("*-filtered/c.*")).unlink()
-    with pytest.raises(OSError, match="run the command again"):
-        segment(tmp_path / "a.zarr")
     np.testing.assert_array_equal(segment(tmp_path / "a.zarr")[0], expected())
 
 

@@ -1,5 +1,6 @@
 """Stores that adaslic 0.1.0 wrote. version1_stores.py made them."""
 
+import json
 import shutil
 from pathlib import Path
 
@@ -80,3 +81,13 @@ def test_new_labels_join_a_result_and_replace_it_only_when_asked(expected, refus
     np.testing.assert_array_equal(adaslic.open("small.zarr").labels, expected["small_labels"])
     replaced = adaslic.segment(image, 4, method="slic", out="small.zarr", overwrite=True)
     np.testing.assert_array_equal(replaced.labels, new.labels)
+
+
+def test_new_labels_join_a_result_that_took_its_sizes_for_mm(expected):
+    root = json.loads((file := Path("small.zarr/zarr.json")).read_text())
+    root["attributes"]["adaslic"]["geometry"]["unit"] = "mm"
+    file.write_text(json.dumps(root))
+    image = adaslic.Volume(expected["small_image"], (2, 1, 1), channel_axis=0)
+    new = adaslic.segment(image, 4, method="slic", out="small.zarr", name="new")
+    np.testing.assert_array_equal(new.labels, adaslic.segment(image, 4, method="slic").labels)
+    np.testing.assert_array_equal(adaslic.open("small.zarr").labels, expected["small_labels"])
