@@ -53,6 +53,8 @@ class Volume:
         For pictures that mean something else as a mask, such as those with a palette: reads them that way.
     segments : object or None
         For a DICOM-SEG, its segments, which have names and may overlap.
+    frame_of_reference : str or None
+        The UID of a DICOM source's coordinates, which a DICOM-SEG must share. It is never saved.
     partial_channels : tuple of int
         The channels that cover only part of the grid, and are NaN beyond their own field of view.
 
@@ -77,6 +79,7 @@ class Volume:
     planes: Any = field(repr=False)
     as_labels: Callable[[], Volume] | None = field(repr=False)
     segments: Any = field(repr=False)
+    frame_of_reference: str | None = field(repr=False)
     partial_channels: tuple[int, ...] = field(repr=False)
 
     def __init__(
@@ -97,6 +100,7 @@ class Volume:
         planes: Any = None,
         as_labels: Callable[[], Volume] | None = None,
         segments: Any = None,
+        frame_of_reference: str | None = None,
         partial_channels: tuple[int, ...] = (),
     ) -> None:
         ndim = _spatial_axes(data, channel_axis)
@@ -124,6 +128,7 @@ class Volume:
             planes=planes,
             as_labels=as_labels,
             segments=segments,
+            frame_of_reference=frame_of_reference,
             partial_channels=partial_channels,
         )
 

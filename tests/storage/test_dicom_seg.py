@@ -6,7 +6,7 @@ from dicoms import write_series
 from pydicom import uid
 from pydicom.sr.codedict import codes
 
-from adaslic import Volume, dice, read, segment
+from adaslic import InputError, Volume, dice, read, segment
 from adaslic.cli import main
 from adaslic.storage.describe import describe
 from adaslic.storage.discover import scans_in
@@ -114,3 +114,12 @@ def test_a_real_seg(data_folder):
     folder = data_folder / "formats/dicom_seg"
     expected = highdicom.seg.segread(folder / "mask/mask.dcm").pixel_array
     np.testing.assert_array_equal(onto(folder / "mask", read(folder / "image"), labels=True).data, expected)
+
+
+def test_a_segmentation_of_another_scan_is_refused(drawn, tmp_path):
+    image, seg = drawn(change=lambda seg: seg.update({"FrameOfReferenceUID": "1.5"}), a=box([1, 2]))
+    for use in (lambda: segment(image, 2, mask=seg), lambda: dice(seg, image)):
+        with pytest.raises(InputError, match="drawn on another scan"):
+            use()
+    assert main(["convert", str(seg), str(tmp_path / "seg.zarr")]) == 0
+    np.testing.assert_array_equal(onto(tmp_path / "seg.zarr", image, labels=True).data, box([1, 2]))

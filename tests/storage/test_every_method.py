@@ -62,7 +62,13 @@ def test_each_kind_of_file(folder, tmp_path, method):
         result.save(tmp_path / f"{name}.nii")
         saved = nib.load(tmp_path / f"{name}.nii")
         np.testing.assert_array_equal(np.asarray(saved.dataobj).T, expected, name)
-        np.testing.assert_allclose(saved.affine[:, [2, 1, 0, 3]], result.image.affine, atol=1e-5)
+        if name not in ("a.ome.tif", "ome.zarr", "slices"):
+            np.testing.assert_allclose(saved.affine[:, [2, 1, 0, 3]], result.image.affine, atol=1e-5)
+        else:  # ITK lays a file that has only a spacing over the TIFF or pictures that it came from
+            assert (saved.header["sform_code"], saved.header["qform_code"]) == (0, 0)
+            shown = sitk.ReadImage(tmp_path / f"{name}.nii")
+            np.testing.assert_allclose(shown.GetSpacing()[::-1], result.image.spacing, rtol=1e-6)
+            assert (shown.GetDirection(), shown.GetOrigin()) == (tuple(np.eye(3).flat), (0, 0, 0))
 
 
 @pytest.mark.parametrize("method", METHODS)

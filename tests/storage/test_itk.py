@@ -135,3 +135,24 @@ def test_a_file_for_each_slice(tmp_path):
 
 def test_a_damaged_header_is_not_quoted(tmp_path, refusal):
     assert "Doe" not in refusal(read, nrrd(tmp_path / "a.nrrd", "Jane Doe: 3 Feb"))
+
+
+@pytest.mark.parametrize(
+    ("name", "header"),
+    [
+        (
+            "a.nrrd",
+            "NRRD0004\ntype: uint8\ndimension: 2\nsizes: 3 2\nencoding: raw\nspacings: 2 3\n"
+            "units:=HU\nEncoding:=gzip\nData file:=scan.raw\n\n",
+        ),
+        (
+            "a.mha",
+            "NDims = 2\nDimSize = 3 2\nElementType = MET_UCHAR\nElementSpacing = 2 3\n"
+            "Units = HU\nSpacings = even\nElementDataFile = LOCAL\n",
+        ),
+    ],
+)
+def test_a_writers_own_notes_are_not_taken_for_fields(tmp_path, name, header):
+    (tmp_path / name).write_bytes(header.encode() + bytes(range(6)))
+    volume = read(tmp_path / name)
+    assert (volume.spacing, volume.unit, volume.data.tolist()) == ((3, 2), "mm", [[0, 1, 2], [3, 4, 5]])

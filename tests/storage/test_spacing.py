@@ -7,7 +7,7 @@ import pytest
 import tifffile
 import zarr
 
-from adaslic import from_labels, read
+from adaslic import Volume, from_labels, read
 from adaslic.storage.read import as_volume
 from adaslic.storage.resample import onto
 
@@ -109,3 +109,11 @@ def test_nifti_gets_no_directions_that_its_source_lacks(tmp_path, voxels, kind):
     filled = as_volume(volume, spacing=(2, 1, 1))
     filled.save(tmp_path / "b.nii")
     np.testing.assert_array_equal(from_labels(tmp_path / "b.nii", filled).volume.affine, filled.affine)
+
+
+@pytest.mark.parametrize(("kind", "anatomical"), [("zarr", False), ("slices", False), (None, True)])
+def test_nor_does_nrrd(tmp_path, voxels, kind, anatomical):
+    volume = read(LACKING[kind](tmp_path, voxels)) if kind else Volume(voxels, affine=np.diag([1, 2, 3, 1]))
+    volume.save(tmp_path / "a.nrrd")
+    assert (b"left-posterior-superior" in (tmp_path / "a.nrrd").read_bytes()) == anatomical
+    np.testing.assert_allclose(read(tmp_path / "a.nrrd").affine, volume.affine)

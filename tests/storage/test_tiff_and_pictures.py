@@ -225,6 +225,16 @@ def test_one_file_for_each_channel_is_2d(tmp_path):
     assert (read(tmp_path).n_channels, read(tmp_path).shape) == (3, (4, 5))
 
 
+@pytest.mark.parametrize(
+    ("pattern", "count"),
+    [("T1w_{}.tif", 3), ("T1c-{}.tif", 3), ("sample_C_{}.tif", 12), ("T2w{}.tif", 12), ("CT{}.tif", 3)],
+)
+def test_a_letter_of_a_scans_name_does_not_make_its_slices_channels(tmp_path, pattern, count):
+    write_numbered(tmp_path, pattern, count)
+    assert read(tmp_path).shape == (count, 4, 5)
+    assert read(tmp_path).data[:, 0, 0].tolist() == [*range(count)]
+
+
 def test_files_numbered_by_time_need_a_choice(tmp_path, refusal):
     write_numbered(tmp_path, "a_t{}_c{}_z{}.tif", 11, 2, 2)
     assert "11 frames" in refusal(read, tmp_path)

@@ -44,6 +44,7 @@ class Frame:
     moment: tuple[float, ...]  # differs between the volumes of a series
     order: tuple[float, ...]  # among frames at one position
     segment: int | None
+    reference: str | None  # the UID of the coordinates that `position` is in
     placed: bool
     sized: bool  # whether the header states the size of a pixel, and how deep the frame lies
 
@@ -135,6 +136,7 @@ def _frame(header: Any, path: Path, index: int) -> Frame:
             index,
         ),
         segment=next(iter(_values("ReferencedSegmentNumber", nested)), None),
+        reference=str(header.get("FrameOfReferenceUID") or "") or None,
         placed=placed,
         sized=sized,
     )
@@ -169,7 +171,7 @@ def _depth(tags: _Tags, header: Any, index: int, step: float | None, anchored: b
     if view or beats or any(_values(keyword, [header]) for keyword in _NOT_SLICES):
         return 0, True
     if anchored:
-        return index * abs(step or 1), step is not None or not index
+        return index * (step or 1), step is not None or not index
     return None, True
 
 

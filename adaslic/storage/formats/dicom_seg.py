@@ -54,6 +54,12 @@ class Segments:
 
         `image` lends its slice step to a file that states none.
         """
+        references = {self.frame.reference, image and image.frame_of_reference} - {None}
+        if image and len(references) > 1:
+            raise InputError(
+                f"{self.name} was drawn on another scan than {image.name or 'the image'}, by its frame of "
+                "reference: give that scan, or if the two are aligned, `adaslic convert` it first."
+            )
         depths, geometry = self._grid(image)
         dtype = np.min_scalar_type(max(self.sizes, default=0))
         limits.check_memory(self.name, (int(depths.max()) + 1) * math.prod(self.shape) * dtype.itemsize)

@@ -88,7 +88,12 @@ def stack(series: Sequence[Frame]) -> tuple[list[list[Frame]], dict[str, Any]]:
 def geometry_of(frame: Frame, step: Any, origin: Any, placed: bool, sized: bool) -> dict[str, Any]:
     """The geometry arguments of a Volume of such frames, `step` apart."""
     lps = np.vstack([np.column_stack([step, *frame.steps, origin]), [0, 0, 0, 1]])
-    return {"affine": LPS_TO_RAS @ lps, "has_geometry": placed and sized, "unit": "mm" if sized else None}
+    return {
+        "affine": LPS_TO_RAS @ lps,
+        "has_geometry": placed and sized,
+        "unit": "mm" if sized else None,
+        "frame_of_reference": frame.reference,
+    }
 
 
 def _by_rank(series: Sequence[Frame]) -> list[list[Frame]]:

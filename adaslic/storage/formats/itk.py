@@ -17,7 +17,7 @@ import SimpleITK as sitk
 
 from adaslic.errors import InputError
 from adaslic.storage.formats import LPS_TO_RAS, Choice, leaves_plane, mark_of
-from adaslic.storage.formats.itk_header import Header
+from adaslic.storage.formats.itk_header import Header, is_nrrd
 from adaslic.storage.location import Location, one_line
 from adaslic.storage.volume import Volume, swap_axes
 
@@ -77,6 +77,8 @@ def write(volume: Volume, path: Path, dtype: np.dtype) -> None:
     image.SetDirection((lps[:ndim, :ndim] / sides).ravel().tolist())
     image.SetOrigin(lps[:ndim, 3].tolist())
     image.SetMetaData("Comment", mark_of(volume))
+    if is_nrrd(path) and not (volume.has_geometry and volume.oriented):
+        image.SetMetaData("NRRD_space", "3D-right-handed")  # ITK's default says where the patient's left is
     try:
         with _complaints_raised():
             sitk.WriteImage(image, str(path), True, 1, imageIO=_io(path))
@@ -85,7 +87,7 @@ def write(volume: Volume, path: Path, dtype: np.dtype) -> None:
 
 
 def _io(path: Path) -> str:
-    return "NrrdImageIO" if path.suffix.lower() in (".nrrd", ".nhdr") else "MetaImageIO"
+    return "NrrdImageIO" if is_nrrd(path) else "MetaImageIO"
 
 
 @contextmanager

@@ -20,6 +20,10 @@ _ZLIB_OR_GZIP = 47
 _TIMES = ("s", "sec", "second", "seconds", "ms", "msec", "min", "h")
 
 
+def is_nrrd(path: Path) -> bool:
+    return path.suffix.lower() in (".nrrd", ".nhdr")
+
+
 @dataclass(frozen=True)
 class Header:
     """`fields` has its keys in lower case and without spaces. `length` is in bytes."""
@@ -37,7 +41,8 @@ class Header:
                 if not line.strip() and "encoding" in fields:
                     break
                 key, value, *_ = *re.split("[:=]", line.decode(errors="surrogateescape"), maxsplit=1), ""
-                fields[key.lower().replace(" ", "")] = value.strip()
+                if not value.startswith("="):  # NRRD's "key:=value" is a note of the writer's own
+                    fields[key.lower().replace(" ", "")] = value.strip()
             return cls(path, fields, file.tell())
 
     @property
@@ -76,7 +81,7 @@ class Header:
         if "spacedirections" in self.fields:
             units = self._per_axis("spaceunits", count)
             stated = [True] * count
-        elif "spacings" in self.fields:
+        elif is_nrrd(self.path) and "spacings" in self.fields:
             units = self._per_axis("units", count)
             stated = [word.lower() != "nan" for word in self._per_axis("spacings", count)]
         else:

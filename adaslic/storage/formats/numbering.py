@@ -18,13 +18,17 @@ _AXES = {
     **dict.fromkeys(["t", "tp", "tl", "time", "timepoint"], "time"),
 }
 _TILES = {"tile", "row", "col", "column"}
-_NUMBER = re.compile(r"([a-z]*)[-_ =]?(\d+(?:\.\d+)*)")
+# A letter that ends the number before it, as in T1w_001 and T1c_001, is no word.
+_NUMBER = re.compile(r"(?:(?<=\d)[a-z][-_ ]|([a-z]*)[-_ =]?)(\d+(?:\.\d+)*)")
+_MOST_LETTERED = 8  # channels that a bare c or w counts on its own; C001 to C120 are the slices of sample C
 
 
 def arrange(files: Sequence[Path], choice: Choice) -> list[list[Path]]:
     """The slices of each channel, in order."""
     files = _pick_run(sorted(files, key=_natural), choice)
     columns = _varying(files)
+    if len(columns) == 1 and columns[0][0] in ("c", "w") and len(files) > _MOST_LETTERED:
+        columns = [("", columns[0][1])]
     counted = {
         axis: [numbers for word, numbers in columns if _AXES.get(word) == axis]
         for axis in ("time", "channel")
@@ -65,8 +69,12 @@ def _natural(name: object) -> list[int | str]:
 def _varying(files: Sequence[Path]) -> list[tuple[str, tuple[str, ...]]]:
     """For each number that differs between the names, the word before it and its value in each."""
     found = zip(*(_NUMBER.findall(file.stem.lower()) for file in files), strict=False)
-    columns = [(column[0][0], tuple(number for _, number in column)) for column in found]
-    return [(word, numbers) for word, numbers in columns if len(set(numbers)) > 1]
+    columns = [zip(*column, strict=True) for column in found]
+    return [
+        (words[0] if len(set(words)) == 1 else "", numbers)
+        for words, numbers in columns
+        if len(set(numbers)) > 1
+    ]
 
 
 def _pick_run(files: list[Path], choice: Choice) -> list[Path]:
