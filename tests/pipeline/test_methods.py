@@ -105,7 +105,7 @@ def test_a_store_records_its_settings_and_versions(tmp_path):
 
     adaslic.segment(blobs(), method=AdaSLIC(r_min=5), seed=3, out=tmp_path / "a.zarr")
     record = open_store(tmp_path / "a.zarr").attributes
-    assert (record["format_version"], record["version"]) == (1, adaslic.__version__)
+    assert (record["format_version"], record["version"]) == (2, adaslic.__version__)
     assert {"method": "adaslic", "r_min": 5, "seed": 3}.items() <= record["settings"].items()
 
 
