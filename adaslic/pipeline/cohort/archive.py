@@ -8,13 +8,15 @@ import logging
 import re
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+
+import pandas as pd
 
 import adaslic
-from adaslic.pipeline.cohort import tables
 from adaslic.pipeline.cohort.case import has_output
 from adaslic.pipeline.cohort.reports import SUMMARY, TABLES
 from adaslic.storage.documents import put_copy, put_document
-from adaslic.storage.ledger import Ledger, Record
+from adaslic.storage.ledger import Ledger, Record, content_of
 
 FOLDER = "earlier-releases"
 
@@ -26,7 +28,7 @@ def keep(ledger: Ledger, known: Sequence[Record], goals: Sequence[Record]) -> No
         return
     latest = max(others, key=lambda release: [*map(int, re.findall(r"\d+", release))])
     if releases == others:  # this release has not yet rewritten the tables
-        _keep_tables(ledger, latest, known)
+        _keep_tables(ledger, latest)
     made_by = {record.key: record.release for record in known}
 
     def keep_output(goal: Record) -> bool:
@@ -41,22 +43,27 @@ def keep(ledger: Ledger, known: Sequence[Record], goals: Sequence[Record]) -> No
     with ThreadPoolExecutor(16) as pool:
         if count := sum(pool.map(keep_output, goals)):
             logging.getLogger("adaslic").warning(
-                "%d outputs of another release will be redone, with new label ids. They are kept in %s.",
+                "Another release made %d of the cases. They are redone with new label ids, and the old "
+                "outputs are kept in %s.",
                 count,
                 ledger.out / FOLDER,
             )
 
 
-def _keep_tables(ledger: Ledger, release: str, known: Sequence[Record]) -> None:
-    """The summary is written anew, since the errors in that of 0.1.0 may quote a DICOM header."""
-    summary = ledger.out / FOLDER / release / SUMMARY
-    if summary.exists():
-        return
+def _keep_tables(ledger: Ledger, release: str) -> None:
     for table in {*TABLES} & {*ledger.out.names()}:
         _copy(ledger, table, release)
-    finished = sorted((record for record in known if record.measures), key=lambda record: record.id)
-    tables.write_summary(content := io.BytesIO(), tables.summarise(finished, ["done"] * len(finished)))
-    put_document(summary, content.getvalue())
+    summary = ledger.out / FOLDER / release / SUMMARY
+    if not summary.exists() and (content := _without_errors(content_of(ledger.out / SUMMARY))):
+        put_document(summary, content)
+
+
+def _without_errors(summary: bytes) -> bytes:
+    """The errors of 0.1.0 may quote a DICOM header. A summary that cannot be parsed gives nothing."""
+    with suppress(ValueError, KeyError):
+        table = pd.read_csv(io.BytesIO(summary), dtype=str, keep_default_na=False, index_col=False)
+        return table.drop(columns="error").to_csv(index=False).encode("utf-8-sig")
+    return b""
 
 
 def _copy(ledger: Ledger, name: str, release: str) -> bool:

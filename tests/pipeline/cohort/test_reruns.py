@@ -193,13 +193,13 @@ def test_what_the_first_release_made_is_kept_when_it_is_redone(run, monkeypatch,
     for file in STATE.glob("cases/*.json"):
         if damaged and json.loads(file.read_text())["id"] == "renamed":
             file.write_text("")
-    kept = Path("out/earlier-releases/0.1.0")
+    kept, summary = Path("out/earlier-releases/0.1.0"), pd.read_csv("out/summary.csv")
     for inputs, size in (("scans", 20), (".", 8)):
         assert run(inputs, format="nifti", size=size)["status"].tolist() == ["done", "done"]
         assert {file.name for file in kept.iterdir()} == {*old, "summary.csv"}
         assert {name: (kept / name).read_bytes() for name in old} == old
     assert Path("out/kept.nii.gz").read_bytes() != old["kept.nii.gz"]
-    assert pd.read_csv(kept / "summary.csv", index_col="id").at["kept", "n_segments"] == 5
+    pd.testing.assert_frame_equal(pd.read_csv(kept / "summary.csv"), summary.drop(columns="error"))
     assert b"ACC4711" not in (kept / "summary.csv").read_bytes()
 
 
