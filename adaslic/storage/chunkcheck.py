@@ -92,9 +92,8 @@ class _CheckedStore(WrapperStore):
         if chunk is None:
             damaged = has_record(self.array) and self.written[_position(key, self.array.ndim)]
         else:  # Blosc trusts its header, and would crash the process by reading past the end
-            damaged = self.blosc and not 0 < int.from_bytes(chunk[_BLOSC_LENGTH].to_bytes(), "little") <= len(
-                chunk
-            )
+            stated = int.from_bytes(chunk[_BLOSC_LENGTH].to_bytes(), "little")
+            damaged = self.blosc and not 0 < stated <= len(chunk)
         if damaged:
             fault = "missing" if chunk is None else "cut short"
             raise OSError(f"{key} is {fault}, so the store is damaged: copy it again, or make it again")

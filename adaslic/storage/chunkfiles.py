@@ -91,9 +91,8 @@ class ChunkFiles(BoxReader):
         parts = self._parts(box)
         try:
             for (_, inner, outer), chunk in zip(parts, self._load([part[0] for part in parts]), strict=True):
-                out[outer] = np.frombuffer(chunk, self.dtype, math.prod(self.chunks)).reshape(self.chunks)[
-                    inner
-                ]
+                voxels = np.frombuffer(chunk, self.dtype, math.prod(self.chunks))
+                out[outer] = voxels.reshape(self.chunks)[inner]
         except (FileNotFoundError, ValueError) as error:
             raise DamagedScratch(f"Part of {self.location} is missing: run the command again.") from error
         return out[tuple(slice(None, None, span.step) for span in box)]

@@ -127,11 +127,17 @@ def _holds_rows(manifest: Location, cell: str, separator: str) -> bool:
     if len(lines) < 2:
         return False
     names = [name for line in lines if separator in line for name in _trimmed(line.split(separator))]
-    paths = [_path(manifest, name, None) for name in names if name.strip("./")]
-    return any(
-        path.url.lower().endswith(tuple(READERS)) or (path.local and os.path.exists(path.url))  # noqa: PTH110
-        for path in paths
-    )
+    return any(_names_scan(manifest, name) for name in names if name.strip("./"))
+
+
+def _names_scan(manifest: Location, name: str) -> bool:
+    """By its suffix, or else as a folder of slices: one that is on this disk, or any path in a bucket."""
+    path = _path(manifest, name, None)
+    if path.url.lower().endswith(tuple(READERS)):
+        return True
+    if path.local:
+        return os.path.exists(path.url)  # noqa: PTH110
+    return not path.url.startswith("http") and bool(re.fullmatch(r"\S+/\S+", name))
 
 
 def _trimmed(row: list[str]) -> list[str]:

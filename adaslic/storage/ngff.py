@@ -71,6 +71,16 @@ def level_paths(attrs: Mapping[str, Any]) -> list[str]:
     return [level["path"] for level in multiscales[0]["datasets"]] if multiscales else []
 
 
+def scale_and_origin(owners: Sequence[Mapping[str, Any]], ndim: int) -> tuple[np.ndarray, np.ndarray]:
+    """What the coordinate transformations of a level, and then of its multiscale image, add up to."""
+    scale, origin = np.ones(ndim), np.zeros(ndim)
+    for owner in owners:
+        for step in owner.get("coordinateTransformations") or ():
+            scale = scale * step.get("scale", 1)
+            origin = origin * step.get("scale", 1) + step.get("translation", 0)
+    return scale, origin
+
+
 def wrapped(keys: Mapping[str, Any], zarr_format: int) -> dict[str, Any]:
     return dict(keys) if zarr_format == 2 else {"ome": {"version": "0.5", **keys}}
 
@@ -160,10 +170,7 @@ class Layout:
 
     def placement(self, level: int) -> tuple[list[float], list[float]]:
         """A level's scale and origin along our axes."""
-        scale, origin = np.ones(len(self.fixed)), np.zeros(len(self.fixed))
-        for step in self.multiscale["datasets"][level].get("coordinateTransformations") or ():
-            scale = scale * step.get("scale", 1)
-            origin = origin * step.get("scale", 1) + step.get("translation", 0)
+        scale, origin = scale_and_origin([self.multiscale["datasets"][level]], len(self.fixed))
         return scale[[*self.axes]].tolist(), origin[[*self.axes]].tolist()
 
     def create_level(self, location: Location, level: int, dtype: Any, chunks: Any, labels: bool) -> ZarrView:

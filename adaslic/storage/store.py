@@ -152,7 +152,8 @@ class ResultStore:
             others = self._other_names()
             labelled = f", with the labels {', '.join(others)}" if others else ""
             raise InputError(
-                f"{self.root} holds another image or a damaged one{labelled}: choose another output."
+                f"{self.root} holds another image, a damaged one or one with another spacing{labelled}: "
+                "choose another output."
             )
 
     def _label_layout(self, parent: ngff.Layout) -> ngff.Layout:

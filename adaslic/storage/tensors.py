@@ -14,7 +14,9 @@ NAME = "The tensor"
 
 
 def has_affine(image: Any) -> bool:
-    return hasattr(image, "__array__") and hasattr(type(image), "affine")
+    """An xarray's notes show as attributes too, and say nothing of the order of its axes."""
+    is_array = hasattr(image, "__array__") and not hasattr(image, "dims")
+    return is_array and getattr(image, "affine", None) is not None
 
 
 def from_tensor(tensor: Any, channel_axis: int | None) -> Volume:

@@ -64,6 +64,7 @@ def test_channels_truth_and_urls(tmp_path):
         ('id;image;note\ra;a;ok\rb;b;"5 inch\rc;c;ok', "Line 3 of"),
         ('id,image,note\na,a.nii,"5 inch\nb,b.nii,"ok"\nc,c.nii,\n', "quote"),
         ('id,note,image\na,"5 inch,a.nii\nb,7",b.nii\n', "quote"),
+        ('id,image,note\na,a.nii,"5 inch\nb,s3://study/series,7"\n', "quote"),
         ('id,image,"note\na,a.nii,ok\n', "quote"),
         ('"Knees\nid,image\na,a.nii\n', "quote"),
         pytest.param('id,image,note\na,a,"5 inch\n' + "b,b,ok\n" * 20_000, "Line 2 of", id="long"),

@@ -48,3 +48,13 @@ def test_what_is_ambiguous_is_refused(refusal, voxels, oblique):
     image = as_volume(Tensor(cube.T, oblique))
     assert "as a tensor" in refusal(onto, cube, image, True)
     np.testing.assert_array_equal(onto(Tensor(cube.T, np.eye(4)), image, True).data, cube)
+
+
+def test_an_affine_that_was_set_on_an_array_counts():
+    class Placed(np.ndarray):
+        pass
+
+    array = np.zeros((4, 5, 6)).view(Placed)
+    array.affine = np.diag([1, 2, 3, 1])
+    volume = as_volume(array)
+    assert (volume.shape, volume.spacing) == ((6, 5, 4), (3, 2, 1))

@@ -69,11 +69,7 @@ def _read_image(root: Location, attrs: Mapping[str, Any], zarr_format: int, choi
     mm, unit = to_millimetres([described[axis].get("unit") for axis in spatial])
 
     def affine_of(dataset: Mapping[str, Any]) -> np.ndarray:
-        scale, origin = np.ones(len(described)), np.zeros(len(described))
-        for owner in (dataset, multiscale):
-            for step in owner.get("coordinateTransformations") or ():
-                scale = scale * step.get("scale", 1)
-                origin = origin * step.get("scale", 1) + step.get("translation", 0)
+        scale, origin = ngff.scale_and_origin([dataset, multiscale], len(described))
         return plain_affine((scale[spatial] * mm).tolist(), (origin[spatial] * mm).tolist())
 
     record = ngff.own(attrs, root)
