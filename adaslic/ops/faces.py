@@ -9,7 +9,7 @@ from adaslic.ops.lanes import WIDTH, bits, load, lowest_bit
 from adaslic.ops.regions import floats
 from adaslic.ops.space import Space, Triple
 
-AREA_STEPS = 16  # to the largest face
+_AREA_STEPS = 16  # to the largest face
 _GOLDEN = np.uint64(0x9E3779B97F4A7C15)
 
 
@@ -35,7 +35,7 @@ def contact_areas(keys: np.ndarray, owned: Triple, space: Space) -> tuple[np.nda
 
     As in `shared_faces`, only `owned` voxels count. A pair may be listed again, with part of its area.
     """
-    weights = (np.ceil(AREA_STEPS / np.array(space.spacing)) * space.linked).astype(np.uint32)
+    weights = (np.ceil(_AREA_STEPS / np.array(space.spacing)) * space.linked).astype(np.uint32)
     recent = np.zeros(1 << min(4 * keys[0].size, 2**18).bit_length(), np.uint32)
     pairs, areas = np.zeros(keys.size // 2 + 1, np.uint64), np.zeros(keys.size // 2 + 1, np.uint32)
     while (count := _contacts(keys, owned, weights, recent, pairs, areas)) < 0:
@@ -48,7 +48,7 @@ def _contacts(keys: np.ndarray, owned: Triple, weights: Any, recent: Any, pairs:
     """Fills rows from 1, and returns their end, or -1 if they do not fit. `recent` holds rows by hash."""
     depth, height, width = keys.shape
     flat, found = keys.reshape(keys.size), np.empty(width + 1, np.uint64)
-    mask, count = np.uint64(recent.size - 1), np.uint64(1)
+    mask, count, lengths = np.uint64(recent.size - 1), np.uint64(1), np.empty(width + 1, np.uint32)
     for line in range(owned[0] * owned[1]):
         z, y = line // owned[1], line % owned[1]
         start = (z * height + y) * width
@@ -58,7 +58,8 @@ def _contacts(keys: np.ndarray, owned: Triple, weights: Any, recent: Any, pairs:
             if (axis == 0 and z + 1 == depth) or (axis == 1 and y + 1 == height) or not weights[axis]:
                 continue
             offset = height * width if axis == 0 else width if axis == 1 else 1
-            for i in range(_changes(flat, start, start + min(owned[2], width - (axis == 2)), offset, found)):
+            stop = start + min(owned[2], width - (axis == 2))
+            for i in range(_stretches(flat, start, stop, offset, found, lengths)):
                 mine, theirs = flat[found[i]], flat[found[i] + np.uint64(offset)]
                 pair = np.uint64(min(mine, theirs)) << np.uint64(32) | np.uint64(max(mine, theirs))
                 slot = (pair * _GOLDEN >> np.uint64(32)) & mask
@@ -66,9 +67,33 @@ def _contacts(keys: np.ndarray, owned: Triple, weights: Any, recent: Any, pairs:
                 new = np.uint64(pairs[row] != pair)
                 row = (row + (count - row) * new) * real  # without branches, which would be guesses
                 recent[slot * real], pairs[row] = row, pair
-                areas[row] += weights[axis]
+                areas[row] += weights[axis] * lengths[i]
                 count += new & real
     return int(np.int64(count))
+
+
+@formula
+def _stretches(flat: np.ndarray, start: int, stop: int, offset: int, found: Any, lengths: Any) -> int:
+    """As `_changes`, but a row of voxels with the same two keys is listed once, with its length."""
+    n = 0
+    while start + WIDTH < stop:
+        base, differ, ends = start, 0, 0
+        while start + WIDTH < stop and start - base < 48:
+            mine, theirs = load(flat, start), load(flat, start + offset)
+            differ |= bits(mine != theirs) << (start - base)
+            ends |= bits(mine != load(flat, start + 1)) << (start - base)
+            ends |= bits(theirs != load(flat, start + offset + 1)) << (start - base)
+            start += WIDTH
+        ends |= 1 << (start - base - 1)
+        begins, ends = (ends << 1 | 1) & differ, ends & differ
+        while begins:
+            found[np.uint64(n)] = base + lowest_bit(begins)
+            lengths[np.uint64(n)] = lowest_bit(ends) - lowest_bit(begins) + 1
+            n, begins, ends = n + 1, begins & (begins - 1), ends & (ends - 1)
+    for rest in range(start, stop):
+        found[n], lengths[n] = rest, 1
+        n += flat[rest] != flat[rest + offset]
+    return n
 
 
 @formula

@@ -11,17 +11,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from adaslic.ops.faces import AREA_STEPS
-from adaslic.ops.jit import kernel, lean_formula
-from adaslic.ops.moments import INTENSITIES, POSITIONS
+from adaslic.ops import tuning
+from adaslic.ops.jit import kernel
+from adaslic.ops.lanes import WIDTH, load, store
+from adaslic.ops.merge_cost import Costs, describe, pair_cost, traits_for
 from adaslic.ops.pieces import number_sets, root_of
-from adaslic.ops.scale import STEPS
 
-_SHARE = 0.3  # of the regions, that may merge in one round
-_AIR_SHARE = 0.8  # or this much of the air, which is cheapest
-_DWARFED = 8  # a region need not wait to be chosen by one so many times its size
-_AIR_WEIGHT = 0.0005
-_UNDERSIZED = 0.05  # the share of its cost that a pair pays if one of it is below the least size
 _NONE, _NO_KEY = np.uint32(2**32 - 1), np.uint64(2**64 - 1)
 # The sum of a pair's ids is scrambled one to one, so a key also tells each region who the other is.
 _SCRAMBLE = np.uint32(0x9E3779B1)
@@ -35,42 +30,6 @@ class Graph(NamedTuple):
     pairs: np.ndarray  # a pair may be listed again
     areas: np.ndarray  # of each pair's shared faces, as uint32
     air: np.ndarray  # which regions are
-
-
-class Costs(NamedTuple):
-    """What `pair_cost` needs to know."""
-
-    floors: np.ndarray  # for each channel, the variance that is only noise, on the 0..255 scale
-    weights: np.ndarray  # for each axis, of the squared distance between centroids in voxels
-    least: float = 0.0  # voxels; smaller regions are cheap to merge
-
-
-@lean_formula
-def _disorder(sums: np.ndarray, a: Any, b: Any, floors: np.ndarray) -> float:
-    """n/2 log(1 + variance / floor) of two regions together, as the mean of the channels. b may be a."""
-    share, total = 1 / (sums[a, 0] + sums[b, 0]), 0.0
-    for channel in range(floors.size):
-        column = np.uint64(INTENSITIES + 2 * channel)
-        mean = (sums[a, column] + sums[b, column]) * share
-        variance = (sums[a, column + np.uint64(1)] + sums[b, column + np.uint64(1)]) * share - mean * mean
-        total += np.log(np.float32(1 + max(variance, 0) / (floors[channel] * STEPS**2)))
-    return (sums[a, 0] + sums[b, 0] * (a != b)) * total / (2 * floors.size)
-
-
-@lean_formula
-def pair_cost(graph: Graph, disorder: np.ndarray, costs: Costs, a: Any, b: Any, area: Any) -> Any:
-    """The rise in disorder and in spatial spread; more for large regions, and less for a wide contact."""
-    sums = graph.sums
-    first, second = sums[a, 0], sums[b, 0]
-    harmonic, apart = first * second / (first + second), 0.0
-    for axis in range(3):
-        step = sums[a, POSITIONS + axis] * second - sums[b, POSITIONS + axis] * first
-        apart += costs.weights[axis] * step * step
-    apart /= first * second * (first + second)
-    rise = max(_disorder(sums, a, b, costs.floors) - (disorder[a] + disorder[b]), 0) + apart
-    rise *= _AIR_WEIGHT if graph.air[a] & graph.air[b] else 1
-    rise *= _UNDERSIZED if min(first, second) < costs.least else 1
-    return np.float32(rise * harmonic / area)
 
 
 @kernel
@@ -92,11 +51,10 @@ def _contract(
 
 
 @kernel
-def _gather(graph: Graph, costs: Costs, nodes: Any, disorder: Any, heads: Any, seen: Any, links: Any) -> None:
+def _add_repeats(graph: Graph, nodes: Any, heads: Any, seen: Any, links: Any) -> None:
     """For the regions that changed, add up the pairs that are now the same. A repeat is left with no area."""
     pairs, areas = graph.pairs, graph.areas
     for a in nodes:
-        disorder[a] = _disorder(graph.sums, a, a, costs.floors)
         i, heads[a] = heads[a], _NONE
         while i != _NONE:
             b, area = pairs[i, 1], areas[i]
@@ -107,17 +65,21 @@ def _gather(graph: Graph, costs: Costs, nodes: Any, disorder: Any, heads: Any, s
 
 
 @kernel
-def _price(
-    graph: Graph, costs: Costs, changed: Any, disorder: Any, prices: Any, start: int, stop: int
-) -> None:
-    pairs, areas, stale = graph.pairs, graph.areas, np.empty(_BATCH, np.uint32)
+def _price(graph: Graph, costs: Costs, changed: Any, traits: Any, prices: Any, start: int, stop: int) -> None:
+    pairs, areas = graph.pairs, graph.areas
+    stale, ends = np.empty(_BATCH, np.uint32), np.zeros((2, _BATCH), np.uint32)
+    batch = np.zeros(_BATCH, np.float32)
     for first in range(start, stop, _BATCH):
         n = np.uint32(0)
         for i in range(np.uint64(first), np.uint64(min(first + _BATCH, stop))):
-            stale[n] = i
+            stale[n], ends[0, n], ends[1, n], batch[n] = i, pairs[i, 0], pairs[i, 1], areas[i]
             n += np.uint32(changed[pairs[i, 0]] & (areas[i] != 0))
-        for i in stale[:n]:
-            prices[i] = pair_cost(graph, disorder, costs, pairs[i, 0], pairs[i, 1], areas[i])
+        for at in range(0, n, WIDTH):
+            store(
+                batch, at, pair_cost(traits, costs, load(ends, at), load(ends, _BATCH + at), load(batch, at))
+            )
+        for k in range(n):
+            prices[stale[k]] = batch[k]
 
 
 @kernel
@@ -163,42 +125,26 @@ def _unite(
 
 
 class Merger:
-    """Merges a graph's regions. It works in the graph's own arrays, and turns its sums into floats."""
+    """Merges a graph's regions. It works in the graph's own arrays."""
 
     def __init__(self, graph: Graph, costs: Costs, threads: int = 1) -> None:
-        regions, sums = len(graph.sums), graph.sums.view(float)
-        for start in range(0, regions, 2**16):
-            sums[start : start + 2**16] = graph.sums[start : start + 2**16].astype(float)
-        self.graph, self.costs, self.count = graph._replace(sums=sums), costs, len(graph.pairs)
+        regions, sums = len(graph.sums), graph.sums
+        self.graph, self.costs, self.count = graph, costs, len(graph.pairs)
         self.live, self.parent = np.arange(regions, dtype=np.uint32), np.arange(regions, dtype=np.uint32)
-        self.changed, self.disorder = np.ones(regions, bool), np.empty(regions)
+        self.changed, self.traits = np.ones(regions, bool), traits_for(graph.sums)
         self.best, self.sizes, self.threads = np.empty(regions, np.uint64), sums[:, 0], threads
         self.heads, self.seen = np.full(regions, _NONE), np.empty((regions, 2), np.uint32)
         self.prices, self.links = np.empty(self.count, np.float32), np.empty(self.count, np.uint32)
         self.history = [np.empty((0, 2), np.uint32)]  # the pairs that merged, in order
 
-    def merge(
-        self, target: int, count_air: bool = True, below: float = np.inf, share: float = _SHARE
-    ) -> None:
+    def merge(self, target: int, count_air: bool = True, below: float = np.inf) -> None:
         """Until `target` regions are left. With `below`, only smaller ones move, and all of them at once."""
-        surplus = self._surplus(target, count_air)
+        surplus = len(self.live) - target - (0 if count_air else int(self.graph.air[self.live].sum()))
         while surplus > 0:
             movers = self.live if below == np.inf else self.live[self.sizes[self.live] < below]
-            if not movers.size or not len(moves := self._moves(movers, share if below == np.inf else None)):
+            if not movers.size or not len(moves := self._moves(movers, forced=below < np.inf)):
                 break
             surplus = self._make(moves, below, surplus, count_air)
-
-    def merge_slivers(self, target: int, count_air: bool, thickness: float) -> None:
-        """One round in which each region moves that has more surface than a sheet of this thickness."""
-        self._find_cheapest()
-        ends, areas = self.graph.pairs[: self.count], self.graph.areas[: self.count]
-        surface = np.bincount(ends.ravel(), areas.repeat(2), len(self.parent)) / AREA_STEPS
-        movers = self.live[2 * self.sizes[self.live] < thickness * surface[self.live]]
-        if movers.size:
-            self._make(self._moves(movers, None), np.inf, self._surplus(target, count_air), count_air)
-
-    def _surplus(self, target: int, count_air: bool) -> int:
-        return len(self.live) - target - (0 if count_air else int(self.graph.air[self.live].sum()))
 
     def _make(self, moves: np.ndarray, below: float, surplus: int, count_air: bool) -> int:
         merges, surplus = _unite(
@@ -208,20 +154,19 @@ class Merger:
         self.live = self.live.compress(self.parent.take(self.live) == self.live)
         return surplus
 
-    def _moves(self, movers: np.ndarray, share: float | None) -> np.ndarray:
+    def _moves(self, movers: np.ndarray, forced: bool) -> np.ndarray:
         """This round's (mover, partner) rows, cheapest first."""
         self._find_cheapest()
         keys, limit = self.best.take(movers), _NO_KEY - 1
-        if share is not None and (found := keys[keys < _NO_KEY]).size:
-            share = max(share, _AIR_SHARE * np.count_nonzero(self.graph.air.take(movers)) / len(movers))
-            limit = np.partition(found, rank := int(share * len(found)))[rank]
+        if not forced and (found := keys[keys < _NO_KEY]).size:
+            limit = np.partition(found, rank := int(tuning.ROUND_SHARE * len(found)))[rank]
         chosen = np.flatnonzero(keys <= limit)
         movers, keys = movers.take(chosen), keys.take(chosen)
         partners = keys.astype(np.uint32) * _UNSCRAMBLE - movers
         moves = np.stack([movers, partners], axis=1)
-        if share is not None:
+        if not forced:
             mutual = (self.best.take(partners) == keys) & (movers < partners)
-            chosen = np.flatnonzero(mutual | (self.sizes[partners] >= _DWARFED * self.sizes[movers]))
+            chosen = np.flatnonzero(mutual | (self.sizes[movers] < tuning.SMALL_SHARE * self.sizes[partners]))
             moves, keys = moves.take(chosen, axis=0), keys.take(chosen)
         return moves.take(np.argsort(keys, kind="stable"), axis=0)
 
@@ -237,9 +182,10 @@ class Merger:
             graph, self.count, self.parent, self.changed, self.heads, self.prices, self.links
         )
         self.seen[self.live, 0] = _NONE
-        _gather(graph, self.costs, nodes, self.disorder, self.heads, self.seen, self.links)
+        _add_repeats(graph, nodes, self.heads, self.seen, self.links)
+        describe(graph.sums, graph.air, nodes, self.costs, self.traits)
         threads = min(self.threads, self.count // _PAIRS_A_THREAD)
-        price = partial(_price, graph, self.costs, self.changed, self.disorder, self.prices)
+        price = partial(_price, graph, self.costs, self.changed, self.traits, self.prices)
         if threads > 1:
             cuts = [self.count * part // threads for part in range(threads + 1)]
             with ThreadPoolExecutor(threads) as pool:

@@ -9,12 +9,13 @@ from typing import Any
 
 import numpy as np
 
+from adaslic.ops import tuning
 from adaslic.ops.jit import formula, kernel
 
 STEPS = 32
 MARGIN = 384
 ZERO = 1 + STEPS * MARGIN  # so that the largest stored value is below 2**15, and its square below 2**30
-_TAILS = (0.005, 0.995)
+_TAIL = 0.005
 _COMPILED = tuple(map(np.dtype, ("uint8", "int16", "uint16", "float32", "float64")))
 
 
@@ -23,16 +24,32 @@ def robust_range(samples: np.ndarray) -> tuple[float, float]:
     if not samples.size:
         return 0, 0
     ordered = np.sort(samples)
-    low, high = _tails(ordered)
+    # Metal or a hot spot can fill more than a tail. It lies farther out than the bulk is wide.
+    low, high = _tails(ordered, tuning.RARE_SHARE)
+    if low < high:
+        ordered = ordered[(ordered >= 2 * low - high) & (ordered <= 2 * high - low)]
+    low, high = _tails(ordered, _TAIL)
     if low == high and (rest := ordered[ordered != low]).size:  # nearly everything is one value
-        below, above = _tails(rest)
+        below, above = _tails(rest, _TAIL)
         return min(low, below), max(high, above)
     return low, high
 
 
-def _tails(ordered: np.ndarray) -> tuple[float, float]:
-    low, high = (float(ordered[round(tail * (ordered.size - 1))]) for tail in _TAILS)
-    return low, high
+def _tails(ordered: np.ndarray, share: float) -> tuple[float, float]:
+    rank = round(share * (ordered.size - 1))
+    return float(ordered[rank]), float(ordered[-1 - rank])
+
+
+def without_fill(samples: np.ndarray, steps: np.ndarray) -> np.ndarray:
+    """The samples less those of any value that fills regions, as padding does; or all, if few would be left.
+
+    `steps` go from each sample to the voxel beside it.
+    """
+    values, flat = np.unique(samples[steps == 0], return_counts=True)
+    ordered = np.sort(samples)
+    counts = np.searchsorted(ordered, values, "right") - np.searchsorted(ordered, values)
+    rest = samples[~np.isin(samples, values[2 * flat > counts])]
+    return rest if rest.size and rest.min() < rest.max() else samples
 
 
 @formula
@@ -61,9 +78,9 @@ def scale(raw: np.ndarray, ranges: np.ndarray, valid: np.ndarray | None, out: np
         out *= valid
 
 
-def intensities(stored: np.ndarray) -> np.ndarray:
-    """Stored values on the 0..255 scale, with NaN where they are not valid."""
-    return np.where(stored > 0, (stored.astype(np.float32) - ZERO) / STEPS, np.float32("nan"))
+def intensities(stored: np.ndarray, level: float = STEPS) -> np.ndarray:
+    """Stored values on the 0..255 scale, with NaN where they are not valid. A level has `level` steps."""
+    return np.where(stored > 0, (stored.astype(np.float32) - ZERO) / level, np.float32("nan"))
 
 
 def unscale(stored: np.ndarray, low: float, high: float) -> np.ndarray:

@@ -8,7 +8,7 @@ from adaslic.ops.space import Space
 
 _DEFAULT_SIDE = 10  # voxels
 _FEWEST_BY_DEFAULT = 64  # so that a small mask still gets a useful number
-_SMALLEST_SIDE = 3  # voxels
+SMALLEST_SIDE = 3  # voxels
 _ROOM_ABOVE_MIN_SIZE = 1.5  # in volume; supervoxels vary, and few would survive if the mean were the least
 
 
@@ -35,7 +35,7 @@ def goal_for(
                 f"A size of {size:g} is below the finest spacing, {space.unit:g}; use its units."
             )
     else:
-        few = max(voxels / _FEWEST_BY_DEFAULT, _SMALLEST_SIDE**space.ndim)
+        few = max(voxels / _FEWEST_BY_DEFAULT, SMALLEST_SIDE**space.ndim)
         side = space.side(min(_DEFAULT_SIDE**space.ndim, few))
     side = min(side, 2 * space.side(math.inf))
     if not min_size:

@@ -18,7 +18,7 @@ from adaslic.pipeline.outcome import Outcome, tables_of, write_labels, write_sta
 from adaslic.pipeline.result import Result
 from adaslic.pipeline.run import Run
 from adaslic.pipeline.settings import Settings
-from adaslic.pipeline.stages.automask import auto_mask
+from adaslic.pipeline.stages.air import auto_mask
 from adaslic.pipeline.stages.islands import count_islands
 from adaslic.pipeline.stages.survey import Mask, Scan, bounding_box, survey
 from adaslic.storage.volume import Volume
@@ -186,10 +186,10 @@ class Job:
                 admit(self.space_of(crop.shape), 1, 1)
         voxels = intake(run, image, "image", crop)
         raw = field_of(voxels, image.shape, image.n_channels)
-        spacing = spacing_3d(image)
+        options = self.slice_axis, request.window, crop, image.partial_channels
         if request.auto_mask:
-            mask = Mask(auto_mask(run, raw, spacing))
-        scan = survey(run, raw, spacing, mask, self.slice_axis, request.window, crop, image.partial_channels)
+            mask = Mask(auto_mask(run, survey(run, raw, spacing_3d(image), None, *options)))
+        scan = survey(run, raw, spacing_3d(image), mask, *options)
         if admit and (mask is not None or scan.masked):
             admit(scan.space, *count_islands(run, scan.image, scan.space))
         size = request.size or request.r_min

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from adaslic.errors import InputError
+from adaslic.ops import tuning
 from adaslic.ops.darts import radii
 from adaslic.ops.scale import intensities
 from adaslic.pipeline.blocks import EVERY
@@ -21,16 +22,16 @@ from adaslic.pipeline.stages.cluster import Clusters, Samples, iterate, nearest,
 from adaslic.pipeline.stages.dbscan import grow_and_merge
 from adaslic.pipeline.stages.distance import distance_for, distance_to
 from adaslic.pipeline.stages.edges import diffuse_and_thin, hysteresis
-from adaslic.pipeline.stages.merge import budget_for, merge_exactly, merge_roughly
+from adaslic.pipeline.stages.merge import crumb_size, merge_exactly, merge_roughly
 from adaslic.pipeline.stages.oversegment import oversegment
 from adaslic.pipeline.stages.pieces import find_pieces
-from adaslic.pipeline.stages.refine import firmness, refine, unchanged
+from adaslic.pipeline.stages.refine import refine, unchanged
 from adaslic.pipeline.stages.relabel import relabel
 from adaslic.pipeline.stages.sample import find_disks
+from adaslic.pipeline.stages.scene import scene_of
 from adaslic.pipeline.stages.seeds import given_seeds, grid_seeds, seeds_at
 from adaslic.pipeline.stages.survey import Scan, store_scaled
 from adaslic.pipeline.stages.texture import Textured, enhance
-from adaslic.pipeline.stages.tissue import find_tissue
 
 # How far the count may be from n_segments.
 _SLIC_SLACK = 0.09
@@ -38,17 +39,16 @@ _ADASLIC_SLACK = 0.02
 
 
 def refined(run: Run, scan: Scan, goal: Goal, settings: Refined) -> Outcome:
-    space, tissue = scan.space, find_tissue(run, scan, settings.diffusion)
-    pieces = oversegment(run, scan, tissue, goal, settings)
-    budget = budget_for(pieces.sums, scan.voxels, space, tissue.air, goal, firmness(settings), tissue.grain)
-    regions = merge_roughly(run, pieces, budget)
-    del pieces
-    pieces = find_pieces(run, tissue.image, space, refine(run, space, tissue, regions, settings), detail=True)
+    scene = scene_of(run, scan, goal, settings)
+    for spare in (tuning.SPARE_SHARE, 4 * tuning.SPARE_SHARE):  # rarely, too many regions shrink to crumbs
+        regions = merge_roughly(run, scene, oversegment(run, scene, goal, settings), goal, spare)
+        pieces = find_pieces(run, scene.image, scan.space, refine(run, scene, regions, settings), detail=True)
+        if np.count_nonzero(pieces.sizes >= crumb_size(scene)) >= (goal.n_segments or 0):
+            break
     if len(pieces.sums) < (goal.n_segments or 1):  # regions of a few voxels do not survive refinement
-        pieces = find_pieces(run, tissue.image, space, unchanged(regions, space), detail=True)
-    del regions
-    stages = {"filtered": Converted(tissue.image, intensities)} if goal.keep_stages else {}
-    return Outcome(merge_exactly(run, pieces, budget, goal), stages)
+        pieces = find_pieces(run, scene.image, scan.space, unchanged(regions, scan.space), detail=True)
+    stages = {"filtered": Converted(scene.image, partial(intensities, level=scene.level))}
+    return Outcome(merge_exactly(run, scene, pieces, regions, goal), stages if goal.keep_stages else {})
 
 
 def slic(run: Run, scan: Scan, goal: Goal, settings: SLIC) -> Outcome:

@@ -38,7 +38,7 @@ class Cost(NamedTuple):
 
 COSTS = {
     "refined": Cost(
-        (12.3, 2.3), task=(14, 6), supervoxel=(2100, 200), strays=0.6, texture=2, passes=14, island=800
+        (12.3, 2.3), task=(16, 6), supervoxel=(3600, 700), strays=0.6, texture=2, passes=15, island=1000
     ),
     "adaslic": Cost((7.5, 3), task=(7, 6), supervoxel=(260, 40), strays=0.6, texture=1.5, passes=14, halo=4),
     "slic": Cost((4, 2.3), task=(9, 2), supervoxel=(400, 50), strays=0.6, texture=3, passes=17),

@@ -74,8 +74,8 @@ def segment(
         The array's axis of channels. Without it, an array is grey.
     window : (low, high), or a list of them, optional
         The range of values that matters, such as (-160, 240) for soft tissue in CT. By default, the
-        0.5th to 99.5th percentile. Contrast beyond it is compressed. A list has a window, or None for
-        the default, for each channel in order. Separate images need such a list.
+        0.5th to 99.5th percentile, less padding and far outliers. Contrast beyond it is compressed. A list
+        has a window, or None for the default, for each channel in order. Separate images need such a list.
     seed : int
         For the random darts of `adaslic`.
     per_slice : bool or int

@@ -203,7 +203,7 @@ class Refined(Settings):
 
     name: ClassVar[str] = "refined"
     compactness: float = 10.0
-    oversegment: float = 5.0
+    oversegment: float = 7.0
     passes: int = 2
     diffusion: Diffusion = Diffusion(steps=12)
 

@@ -6,14 +6,16 @@ import numpy as np
 import pytest
 from phantoms import blobs
 
-from adaslic.ops import merge
+from adaslic.ops import merge, tuning
+from adaslic.ops.dark import Dark
 from adaslic.ops.faces import contact_areas
-from adaslic.ops.merge import Costs, Graph, Merger
+from adaslic.ops.merge import Graph, Merger
+from adaslic.ops.merge_cost import Costs
 from adaslic.ops.moments import region_moments
 from adaslic.ops.scale import STEPS, ZERO
 from adaslic.ops.space import Space
 
-COSTS = Costs(np.array([30.0]), np.array([0.004, 0.001, 0.001]))
+COSTS = Costs(3e4, 4e5, Dark(2000.0, 400.0), 60.0, (0.004, 0.001, 0.001), 0.01, 5.0, 0.3)
 
 
 def regions(shape, side=3):
@@ -39,21 +41,31 @@ def slow_areas(labels, weights=(8, 16, 16)):
 
 
 def slow_cost(labels, image, a, b, area):
-    def energy(inside):
-        spread = np.argwhere(inside).var(axis=0) @ COSTS.weights
-        return inside.sum() * (np.log1p(np.var(image[0][inside] / STEPS) / COSTS.floors[0]) / 2 + spread)
+    def counted(inside):
+        joint = np.cov(np.c_[np.argwhere(inside), image[0][inside]].T, bias=True)
+        ramp = joint[3, :3] @ np.linalg.solve(joint[:3, :3] + np.eye(3) / 12, joint[3, :3])
+        return 1 - (ramp / (joint[3, 3] or 1)) ** 3
+
+    def disorder(inside):
+        return inside.sum() * np.log1p(image[0][inside].var() * counted(inside) / COSTS.least_variance) / 2
 
     first, second = labels == a, labels == b
-    return (
-        (energy(first | second) - energy(first) - energy(second))
-        / (1 / first.sum() + 1 / second.sum())
-        / area
-    )
+    sizes, means = np.array([first.sum(), second.sum()]), [image[0][m].mean() - ZERO for m in (first, second)]
+    harmonic = 1 / np.sum(1 / sizes)
+    apart = (np.argwhere(first).mean(axis=0) - np.argwhere(second).mean(axis=0)) ** 2 @ COSTS.distance_weights
+    rise = max(disorder(first | second) - disorder(first) - disorder(second), 0)
+    rise += harmonic * (apart + np.ptp(means) ** 2 * counted(first | second) / COSTS.contrast_variance)
+    bright = max(means) ** 2 + COSTS.dark.black**2
+    rise = rise * bright / (bright + COSTS.dark.half**2) + harmonic * (sizes.sum() / COSTS.large_voxels) ** 4
+    return rise * harmonic / area * (COSTS.undersized_cost if sizes.min() < COSTS.min_voxels else 1)
 
 
 @pytest.mark.parametrize(("slice_axis", "weights"), [(None, (8, 16, 16)), (1, (8, 0, 16))])
-def test_contact_areas_add_up(slice_axis, weights):
-    labels = np.random.default_rng(0).integers(0, 900, (5, 7, 40)).astype(np.uint32)
+@pytest.mark.parametrize("run", [1, 3, 60])
+def test_contact_areas_add_up(slice_axis, weights, run):
+    labels = (
+        np.random.default_rng(0).integers(0, 30, (5, 7, 120 // run)).repeat(run, axis=2).astype(np.uint32)
+    )
     found = Counter()
     for pair, area in zip(
         *contact_areas(labels, labels.shape, Space.of(labels.shape, (2, 1, 1), slice_axis)), strict=True
@@ -62,10 +74,11 @@ def test_contact_areas_add_up(slice_axis, weights):
     assert found == slow_areas(labels, weights)
 
 
-def test_one_pair_a_round_is_greedy_merging():
+def test_one_pair_a_round_is_greedy_merging(monkeypatch):
+    monkeypatch.setattr(tuning, "ROUND_SHARE", 0)
     labels, image = regions((5, 9, 10))
     merger, expected = Merger(graph_of(labels, image), COSTS), labels.copy()
-    merger.merge(8, share=0)
+    merger.merge(8)
     while len(np.unique(expected)) > 8:
         costs = {pair: slow_cost(expected, image, *pair, area) for pair, area in slow_areas(expected).items()}
         a, b = min(costs, key=costs.get)
@@ -80,7 +93,10 @@ def test_neither_the_order_of_pairs_nor_repeats_nor_threads_matter(flat, monkeyp
     plain, graph = Merger(graph_of(labels, image), COSTS), graph_of(labels, image)
     plain.merge(50)
     order = np.random.default_rng(0).permutation(2 * len(graph.pairs))
-    pairs, areas = np.r_[graph.pairs, graph.pairs[:, ::-1]][order], np.tile(graph.areas // 2, 2)[order]
+    pairs, areas = (
+        np.r_[graph.pairs, graph.pairs[:, ::-1]][order],
+        np.r_[graph.areas - 1, graph.areas**0][order],
+    )
     monkeypatch.setattr(merge, "_PAIRS_A_THREAD", 100)
     shuffled = Merger(graph._replace(pairs=pairs, areas=areas), COSTS, threads=3)
     shuffled.merge(50)
@@ -96,12 +112,3 @@ def test_specks_in_one_large_region_need_not_take_turns():
     merger.merge(1)
     assert len(merger.live) == 1
     assert len(merger.history) < 30
-
-
-def test_a_sheet_merges_as_a_sliver_and_blocks_do_not():
-    labels = np.repeat(np.array([1, 2, 3], np.uint32), [8, 1, 8]) * np.ones((9, 10, 1), np.uint32)
-    image = (ZERO + STEPS * np.array([0, 0, 70, 200])[labels]).astype(np.uint16)[None]
-    for thickness, groups in [(0.9, [0, 1, 2]), (1.1, [0, 0, 1])]:
-        merger = Merger(graph_of(labels, image), COSTS)
-        merger.merge_slivers(1, True, thickness)
-        assert merger.groups().tolist() == groups

@@ -1,11 +1,14 @@
 """The sweeps and the moments, against slow twins."""
 
+import itertools
+
 import numpy as np
 import pytest
 
 from adaslic.ops import refine
-from adaslic.ops.moments import region_moments, tones
+from adaslic.ops.moments import means_of, region_moments, variances_of
 from adaslic.ops.scale import STEPS, ZERO
+from adaslic.ops.space import Space
 
 ORIGIN = (5, 2, 5110)
 
@@ -19,68 +22,66 @@ def block(shape, channels, seed):
     return labels * valid, image * valid
 
 
-def slow_cost(table, k, place, values, limit):
-    cost = refine.spatial_cost.py_func(table, k, *np.float32(np.add(place, ORIGIN)))
-    if not cost < limit:
-        return np.inf
-    tonal = [refine.tonal_cost.py_func(table, k, c, np.float32(value)) for c, value in enumerate(values)]
-    return sum(tonal[1:], cost + tonal[0] + table[k, refine.CONSTANT])
+def slow_choice(labels, image, space, models, place):
+    def label_at(step):
+        other = place + step
+        inside = (abs(np.array(step)) <= space.linked).all() and ((other >= 0) & (other < labels.shape)).all()
+        return labels[*other] if inside else 0
 
+    around = {step: label_at(step) for step in itertools.product((-1, 0, 1), repeat=3) if any(step)}
+    weights = {
+        s: all(np.abs(s) <= space.linked) / np.square(np.multiply(s, space.spacing)).sum() for s in around
+    }
+    faces = {label for step, label in around.items() if np.abs(step).sum() == 1}
+    own, values = labels[*place], image[:, *place].astype(float)
 
-def slow_sweep(labels, image, linked, names, table, rewards, limit, sweeps):
-    labels, rows = labels.copy(), {name: k for k, name in enumerate(names)}
-    for turn in range(2 * sweeps):
-        for place in np.argwhere(labels):
-            if (place.sum() + sum(ORIGIN)) % 2 != turn % 2:
-                continue
-            steps = [(a, place + sign * np.eye(3, dtype=int)[a]) for a in range(3) for sign in (-1, 1)]
-            around = [(a, labels[*p]) for a, p in steps if linked[a] and 0 <= p[a] < labels.shape[a]]
-            offers = []
-            for name in {name for _, name in around} & rows.keys():
-                cost = slow_cost(table, rows[name], place, image[:, *place], limit)
-                for axis, other in around:
-                    cost -= rewards[axis] * (other == name)
-                offers.append((cost, name))
-            if offers and min(offers)[0] < np.inf:
-                labels[*place] = min(offers)[1]
-    return labels
+    def cost(label):
+        if label not in models:
+            return np.inf
+        (*centroid, weight), (means, tone_weights) = models[label][0], models[label][1:, :2].T
+        own_means, own_weights = models[own][1:, :2].T if own in models else (values, 0)
+        tone = ((values - means) ** 2 - (values - own_means) ** 2) @ np.maximum(tone_weights, own_weights)
+        distance = np.square((place + ORIGIN - centroid) * space.spacing * space.linked).sum()
+        votes = sum(weights[step] for step in around if around[step] == label) / sum(weights.values())
+        return tone + weight * distance - votes
+
+    rivals = sorted(faces - {0, own}, key=lambda label: (label in models, label))
+    best = min(rivals[:1] + rivals[-1:], key=cost, default=own)
+    return best if cost(best) < (cost(own) if own in faces else np.inf) else own
 
 
 @pytest.mark.parametrize(
-    ("shape", "linked", "channels"),
-    [
-        ((6, 7, 37), (1, 1, 1), 1),
-        ((1, 20, 32), (0, 1, 1), 3),
-        ((8, 9, 6), (1, 1, 0), 2),
-        ((9, 8, 1), (1, 1, 0), 1),
-    ],
+    ("shape", "slice_axis", "channels"),
+    [((5, 6, 37), None, 1), ((1, 14, 32), None, 3), ((8, 9, 6), 2, 2), ((9, 8, 1), None, 1)],
 )
-def test_sweeps_match_a_voxel_by_voxel_twin(shape, linked, channels):
-    labels, image = block(shape, channels, 0)
+def test_sweeps_match_a_voxel_by_voxel_twin(shape, slice_axis, channels):
+    (labels, image), space = block(shape, channels, 0), Space.of(shape, (2, 1, 1.5), slice_axis)
     names, sums = region_moments(labels, image, ORIGIN)
-    known = np.argsort(names)[1:]  # one label has no model
-    names, (means, variances) = names[known], tones(sums[known])
-    table = refine.models(*refine.covariances(sums[known]), means, variances + 5, (0.25, 0.5))
-    rewards = np.float32([0.1, 0.3, 0.5])
-    expected = slow_sweep(labels, image, linked, names, table, rewards, 0.25 * refine.REACH**2, 3)
-    assert (expected != labels).mean() > 0.1
-    for start in [(0, 0, 0), tuple(n // 2 for n in shape)]:
-        found = refine.sweep(labels, image, ORIGIN, (start, shape), linked, names, table, rewards, 0.25, 3)
-        np.testing.assert_array_equal(found, expected[*(slice(n, None) for n in start)])
+    kept = np.argsort(names)[1:]  # the lowest label has no model
+    table = np.zeros((1 + channels, len(kept), 4), np.float32)
+    table[0, :, :3], table[0, :, 3] = sums[kept, 1:4] / sums[kept, :1], 0.003
+    table[1:, :, 0] = means_of(sums[kept]).T + ZERO
+    table[1:, :, 1] = np.random.default_rng(1).uniform(1e-6, 4e-6, (channels, len(kept)))
+    models, expected = dict(zip(names[kept], table.swapaxes(0, 1).astype(float), strict=True)), labels.copy()
+    for turn in range(4):
+        before = expected.copy()
+        for place in np.argwhere(labels):
+            if (place.sum() + sum(ORIGIN)) % 2 == turn % 2:
+                expected[*place] = slow_choice(before, image, space, models, place)
+    swept = refine.sweep(
+        labels, image, ORIGIN, ((0, 0, 0), shape), space, refine.Models(names[kept], table), 2
+    )
+    assert np.mean(expected != labels) > 0.05
+    np.testing.assert_array_equal(swept, expected)
 
 
-def test_moments_and_models_match_numpy():
-    labels, image = block((9, 10, 21), 2, 1)
-    for name, sums in zip(*region_moments(labels, image, ORIGIN), strict=True):
-        z, y, x = places = (np.argwhere(labels == name) + ORIGIN).T
-        a, b = values = image[:, labels == name].astype(int) - ZERO
-        terms = [z * 0 + 1, z, y, x, z * z, y * y, x * x, z * y, z * x, y * x, a, a * a, b, b * b]
-        np.testing.assert_array_equal(sums, np.sum(terms, axis=1))
-
-        means, variances = tones(sums[None])
-        np.testing.assert_allclose(variances[0], np.var(values / STEPS, axis=1), atol=1e-9)
-        table = refine.models(*refine.covariances(sums[None]), means, variances + 1, (1, 1))
-        offset = np.array([1.0, -2, 3])
-        expected = offset @ np.linalg.inv(np.cov(places, bias=True) + np.eye(3) / 12) @ offset
-        found = refine.spatial_cost.py_func(table, 0, *(places.mean(axis=1) + offset))
-        assert found == pytest.approx(expected, rel=1e-2)
+def test_moments_are_exact_sums():
+    labels, image = block((7, 8, 40), 2, 1)
+    for name, row in zip(*region_moments(labels, image, ORIGIN), strict=True):
+        z, y, x = (np.argwhere(labels == name) + ORIGIN).T
+        values = image[:, labels == name].astype(int) - ZERO
+        terms = [z**0, z, y, x, z * z, y * y, x * x, z * y, z * x, y * x]
+        terms += [v * factor for v in values for factor in (1, v, z, y, x)]
+        np.testing.assert_array_equal(row, np.sum(terms, axis=1))
+        np.testing.assert_allclose(means_of(row[None])[0], values.mean(axis=1))
+        np.testing.assert_allclose(variances_of(row[None])[0], values.var(axis=1), atol=1e-6)

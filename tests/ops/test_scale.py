@@ -1,6 +1,7 @@
 import numpy as np
+import pytest
 
-from adaslic.ops.scale import STEPS, intensities, robust_range, scale, unscale
+from adaslic.ops.scale import STEPS, intensities, robust_range, scale, unscale, without_fill
 
 
 def scaled(values, low, high):
@@ -27,3 +28,15 @@ def test_unscaling_undoes_scaling():
 
 def test_a_collapsed_range_leaves_out_the_modal_value():
     assert robust_range(np.array([0] * 9999 + [7])) == (0, 7)
+
+
+@pytest.mark.parametrize("value", [-1e6, 900, 1e6])
+def test_a_far_outlier_in_two_percent_of_the_samples_sets_no_range(value):
+    tissue = np.random.default_rng(0).normal(100, 30, 5000)
+    assert robust_range(np.r_[tissue, np.full(100, value)]) == robust_range(tissue)
+
+
+def test_a_value_that_fills_regions_is_left_out_unless_nothing_else_varies():
+    samples, steps = np.array([-9, -9, -9, 1, 1, 2, 3]), np.array([0, 0, 10, 0, 1, 1, np.nan])
+    assert without_fill(samples, steps).tolist() == [1, 1, 2, 3]
+    assert without_fill(samples[:5], steps[:5]).tolist() == [-9, -9, -9, 1, 1]

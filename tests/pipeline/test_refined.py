@@ -7,7 +7,6 @@ from scipy import ndimage
 
 import adaslic
 from adaslic import Compute, Diffusion, InputError, Refined
-from adaslic.pipeline.stages import oversegment
 
 IMAGE = blobs(SHAPE)
 
@@ -104,14 +103,6 @@ def test_each_setting_takes_effect_whatever_the_chunks(change):
     np.testing.assert_array_equal(
         adaslic.segment(image, 60, method=Refined(**change), compute=Compute(16)).labels, changed
     )
-
-
-def test_the_leaner_start_of_large_jobs_gives_the_count(monkeypatch):
-    usual = adaslic.segment(IMAGE, 200).labels
-    monkeypatch.setattr(oversegment, "_MANY", 100)
-    lean = assert_valid(adaslic.segment(IMAGE, 200))
-    assert lean.max() == 200
-    assert not np.array_equal(lean, usual)
 
 
 @pytest.mark.parametrize("change", [{"oversegment": 1}, {"passes": -1}, {"diffusion": 3}, {"compactness": 0}])

@@ -30,6 +30,10 @@ class Ridges(NamedTuple):
     histogram: np.ndarray
 
 
+def noise_conductance(scan: Scan, share: float = 1) -> float:
+    return min(max(share * scan.noise, _CONDUCTANCE[0]), _CONDUCTANCE[1])
+
+
 def diffuse(run: Run, scan: Scan, diffusion: Diffusion) -> Field:
     return _filter(run, scan, diffusion, None)[0]
 
@@ -60,7 +64,7 @@ def filter_block(
 ) -> np.ndarray | None:
     """Write the filtered block. Given a sigma and a field, also its ridges, and return their histogram."""
     image, space, steps = scan.image, scan.space, diffusion.steps
-    conductance = diffusion.conductance or min(max(scan.noise, _CONDUCTANCE[0]), _CONDUCTANCE[1])
+    conductance = diffusion.conductance or noise_conductance(scan)
     radius = filters.blur_radius(space, thinning[0]) if thinning else NONE
     halo = filter_halo(space, diffusion, thinning[0] if thinning else None)
     frame = triple(np.maximum(space.linked, radius))  # of zeros, so that kernels never wrap into the image

@@ -1,16 +1,16 @@
-"""The door: crop to the mask, find each channel's range, and present the image in fixed point."""
+"""Crop to the mask, find each channel's range, and present the image in fixed point."""
 
 import logging
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from adaslic.errors import InputError
-from adaslic.ops.scale import robust_range, scale
+from adaslic.ops.scale import STEPS, robust_range, scale, without_fill
 from adaslic.ops.space import Space, Triple, triple
 from adaslic.pipeline.blocks import NONE, Box
 from adaslic.pipeline.fields import Field, Readable
@@ -74,6 +74,7 @@ class Scan(NamedTuple):
     crop: Box  # where it lies in the source
     voxels: int  # that are valid
     noise: float  # the standard deviation of a step between neighbours, robustly and on the 0..255 scale
+    windowed: bool  # the caller chose a range
 
     @property
     def channels(self) -> int:
@@ -88,7 +89,7 @@ class _Survey(NamedTuple):
     valid: int
     not_finite: int
     samples: np.ndarray  # (channel, sample)
-    steps: np.ndarray  # (channel, sample), from samples to their next voxel
+    steps: np.ndarray  # from each of those to its next voxel, or NaN if that is not valid
 
 
 def survey(
@@ -117,19 +118,37 @@ def survey(
 
     samples = np.concatenate([part.samples for part in parts], axis=1)
     windows: Any = [window] * len(samples) if window is None or np.isscalar(window[0]) else window
+    steps = np.concatenate([part.steps for part in parts], axis=1)
     ranges = np.array(
-        [given or robust_range(row[np.isfinite(row)]) for given, row in zip(windows, samples, strict=True)],
-        float,
+        [given or _range(*rows) for given, *rows in zip(windows, samples, steps, strict=True)], float
     )
     if (collapsed := ranges[:, 0] == ranges[:, 1]).any():  # the samples missed whatever the image holds
         extremes = np.array(run.map("extremes", partial(_extremes, raw, mask, short), boxes))
         ranges[collapsed] = np.stack([extremes[:, 0].min(axis=0), extremes[:, 1].max(axis=0)], 1)[collapsed]
         ranges[np.isinf(ranges)] = 0  # a short channel that misses the mask
     spans = np.diff(ranges)
-    steps = np.concatenate([part.steps for part in parts], axis=1) / np.where(spans > 0, spans, 1) * 255
+    steps = steps / np.where(spans > 0, spans, 1) * 255
     steps = steps[steps > 0]  # padding says nothing about noise
     noise = 1.4826 * float(np.partition(steps, steps.size // 2)[steps.size // 2]) if steps.size else 0.0
-    return Scan(Scaled(raw, mask, ranges, not not_finite, short), space, crop, voxels, round(noise, 3))
+    image = Scaled(raw, mask, ranges, not not_finite, short)
+    return Scan(image, space, crop, voxels, round(noise, 3), any(windows))
+
+
+def _range(samples: np.ndarray, steps: np.ndarray) -> tuple[float, float]:
+    known = np.isfinite(samples)
+    return robust_range(without_fill(samples[known], steps[known]))
+
+
+def with_headroom(scan: Scan) -> tuple[Scan, float]:
+    """The scan on a coarser scale, and that scale's stored steps to a level.
+
+    Compression would move the half height of a blurred hot spot. Noise hides the coarser steps, which leave
+    room to keep far outliers linear. What lies beyond the caller's window is meant to be compressed.
+    """
+    level = STEPS if scan.windowed else float(np.clip(2 * STEPS / (scan.noise or 1), 1, STEPS / 4))
+    low, high = scan.image.ranges.T
+    ranges = np.column_stack([low, low + (high - low) * (STEPS / level)])
+    return scan._replace(image=replace(scan.image, ranges=ranges)), level
 
 
 def store_scaled(run: Run, scan: Scan) -> Field:
@@ -175,12 +194,14 @@ def _survey(
     beside: Any = [slice(s.start + (axis == finest), None, s.step) for axis, s in enumerate(here)]
     samples, others = block[:, *here].astype(float), block[:, *beside].astype(float)
     paired: Any = (..., *map(slice, others.shape[1:]))
+    if valid is not None:
+        others[:, ~valid[*beside]] = np.nan
+    steps = np.full(samples.shape, np.nan)
+    with np.errstate(invalid="ignore"):  # infinities
+        steps[paired] = abs(others - samples[paired])
     if valid is None:
-        flat = (len(block), -1)
-        return _Survey(int(count), 0, samples.reshape(flat), abs(others - samples[paired]).reshape(flat))
-    both = valid[*beside] & valid[*here][paired]
-    steps = abs(others[:, both] - samples[paired][:, both])
-    return _Survey(int(count), int(inside - count), samples[:, valid[*here]], steps)
+        return _Survey(int(count), 0, samples.reshape(len(block), -1), steps.reshape(len(block), -1))
+    return _Survey(int(count), int(inside - count), samples[:, valid[*here]], steps[:, valid[*here]])
 
 
 def _extremes(raw: Field, mask: Mask | None, short: Sequence[int], box: Box) -> np.ndarray:

@@ -7,7 +7,8 @@ from adaslic.pipeline.blocks import NONE, Box
 from adaslic.pipeline.fields import field_of
 from adaslic.pipeline.methods import METHODS
 from adaslic.pipeline.run import running
-from adaslic.pipeline.stages.automask import auto_mask
+from adaslic.pipeline.stages.air import auto_mask
+from adaslic.pipeline.stages.survey import survey
 
 Z, Y, X = np.indices((24, 90, 100))
 RADIUS = np.hypot(Y - 42, X - 55)
@@ -17,12 +18,16 @@ BODY, AIR = RADIUS < 26, RADIUS > 34
 def mask_of(image, spacing=(1, 1, 1), chunks="auto", channels=1):
     field = field_of(image, image.shape[channels > 1 :], channels)
     with running(Compute(chunks)) as run:
-        return auto_mask(run, field, spacing).read(Box(NONE, field.shape))
+        return auto_mask(run, survey(run, field, spacing)).read(Box(NONE, field.shape))
+
+
+def mr_noise():
+    return np.random.default_rng(0).normal(0, 15, (2, *BODY.shape))
 
 
 def mr():
     """Bright fat around muscle that is as dark as the air, in Rician noise."""
-    noise = np.random.default_rng(0).normal(0, 15, (2, *BODY.shape))
+    noise = mr_noise()
     return np.hypot(600 * (BODY & (RADIUS > 21)) + 300 * (RADIUS < 6) + noise[0], noise[1]).astype(np.int16)
 
 
@@ -38,6 +43,10 @@ IMAGES = {
     "mr with NaN": lambda: np.where(X > 8, mr(), np.nan),
     "ct": ct,
     "ct padded just below air": lambda: ct().clip(-1024),
+    "ct in a bright frame": lambda: np.where((Y > 0) & (X < 98), ct().clip(-1100), 3000),
+    "ct in a frame of tissue's value": lambda: np.where((Y > 5) & (X > 5), ct().clip(-1024), 40),
+    "ct with metal": lambda: np.where(np.hypot(Y - 42, X - 35) < 5, 30000, ct()),
+    "mr that fades to a twentieth": lambda: abs(mr_noise()[0] + BODY * 1500 * 0.05 ** ((X - 29) / 52)),
     "dim body with a hot core": lambda: BODY + 30.0 * (RADIUS < 8),
     "bool": lambda: BODY,
 }
@@ -60,6 +69,32 @@ def test_what_any_channel_shows_is_kept():
 def test_an_image_with_no_air_is_kept_whole(shape):
     assert mask_of(np.zeros(shape)).all()
     assert mask_of(np.random.default_rng(0).normal(size=shape)).all()
+
+
+def test_the_glass_around_a_stained_section_goes():
+    stain = np.where(BODY[0], np.array([215, 130, 180])[:, None, None], 242) + mr_noise()[0, :3] / 7
+    mask = mask_of(stain, channels=3)[0]
+    assert mask[BODY[0]].all()
+    assert not mask[AIR[0]].any()
+
+
+CROPS = {
+    "dark muscle all round": lambda: 20 + 300 * np.exp(-RADIUS / 15) + 10 * np.sin(X / 5) * np.cos(Y / 7),
+    "dark tissue on one side": lambda: 40 + 500 * (Y > 50),
+    "small lesions in even tissue": lambda: 100 + 600 * (RADIUS < 5),
+    "a dark cyst in even tissue": lambda: 900 - 600 * BODY,
+}
+
+
+@pytest.mark.parametrize("crop", CROPS.values(), ids=CROPS)
+def test_what_is_in_doubt_is_kept(crop):
+    assert mask_of(crop() + mr_noise()[0] / 3).all()
+
+
+def test_size_and_count_see_the_same_air():
+    for options in ({"size": 6}, {"n_segments": 300}):
+        labels = adaslic.segment(ct(), **options).labels
+        assert len(np.unique(labels[AIR])) < 0.3 * len(np.unique(labels[BODY]))
 
 
 def test_chunks_and_intensity_scale_do_not_change_it():
