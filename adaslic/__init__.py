@@ -5,7 +5,7 @@ from typing import Any
 
 from adaslic.storage.forks import reset_dask_after_forks
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 # Names load on first use, so that importing the package costs nothing.
 _HOMES = {

@@ -1,6 +1,6 @@
 # From the project's root:
-#   docker build -f deploy/Dockerfile -t adaslic:0.1.0 .
-#   docker run --rm --user "$(id -u):$(id -g)" -v "$PWD:/data" adaslic:0.1.0 adaslic batch scans out
+#   docker build -f deploy/Dockerfile -t adaslic:0.2.0 .
+#   docker run --rm --user "$(id -u):$(id -g)" -v "$PWD:/data" adaslic:0.2.0 adaslic batch scans out
 FROM python:3.13-slim
 
 COPY pyproject.toml README.md LICENSE /src/

@@ -27,7 +27,7 @@ spec:
             seccompProfile: {type: RuntimeDefault}
           containers:
             - name: adaslic
-              image: adaslic:0.1.0
+              image: adaslic:0.2.0
               command: [adaslic, batch]
               args: ["s3://cohort/scans", "s3://cohort/supervoxels", --size, "8", --features, --memory, 6GiB]
               envFrom:

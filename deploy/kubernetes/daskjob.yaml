@@ -16,7 +16,7 @@ spec:
         seccompProfile: {type: RuntimeDefault}
       containers:
         - name: job
-          image: &image adaslic:0.1.0
+          image: &image adaslic:0.2.0
           command: [adaslic, batch]
           args: ["s3://cohort/scans", "s3://cohort/supervoxels", --size, "8", --features]
           envFrom: &credentials
